@@ -1,0 +1,124 @@
+package mtls
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Peer is the other end of a connection, whose chain has been verified.
+type Peer struct {
+	// Identity is zero for a leaf that has no URI SAN.
+	Identity Identity
+	// Leaf is the certificate that the peer presented.
+	Leaf *x509.Certificate
+}
+
+// An Authorizer admits a peer by returning nil. Self is the identity of the
+// local credential. An authorizer is asked once for each connection, and again
+// when the local credential changes. A refused client is shown the error.
+type Authorizer func(self Identity, peer Peer) error
+
+// AllowRoles admits holders of the given roles in one's own trust domain,
+// namespace and profile. The default for a server is
+// AllowRoles(RoleOperator, RolePeer), and for a client
+// AllowRoles(RoleServer, RolePeer).
+func AllowRoles(roles ...Role) Authorizer {
+	roles = slices.Clone(roles)
+	return func(self Identity, peer Peer) error {
+		if self == (Identity{}) {
+			return errors.New("the local certificate has no identity to compare with, so it needs an explicit authorizer")
+		}
+		wanted := make([]Identity, len(roles))
+		for i, role := range roles {
+			wanted[i] = self
+			wanted[i].Role = role
+		}
+		return oneOf(wanted, peer.Identity)
+	}
+}
+
+// AllowIdentity admits exactly the given identities.
+func AllowIdentity(ids ...Identity) Authorizer {
+	ids = slices.Clone(ids)
+	return func(_ Identity, peer Peer) error { return oneOf(ids, peer.Identity) }
+}
+
+func oneOf(wanted []Identity, got Identity) error {
+	if got != (Identity{}) && slices.Contains(wanted, got) {
+		return nil
+	}
+	if len(wanted) == 0 {
+		return errors.New("the rule admits nobody")
+	}
+	names := make([]string, len(wanted))
+	for i, id := range wanted {
+		names[i] = id.String()
+	}
+	return fmt.Errorf("want %s", strings.Join(names, " or "))
+}
+
+// AllowNamespace admits every role and profile of the given namespaces in one's
+// own trust domain.
+func AllowNamespace(namespaces ...string) Authorizer {
+	namespaces = slices.Clone(namespaces)
+	return func(self Identity, peer Peer) error {
+		id := peer.Identity
+		if id.Namespace == "" || id.TrustDomain != self.TrustDomain || !slices.Contains(namespaces, id.Namespace) {
+			return fmt.Errorf("want an identity of %q in one of the namespaces %q", self.TrustDomain, namespaces)
+		}
+		return nil
+	}
+}
+
+// AllowTrustDomain admits every identity of one's own trust domain, which
+// includes every tenant.
+func AllowTrustDomain() Authorizer {
+	return func(self Identity, peer Peer) error {
+		if peer.Identity == (Identity{}) || peer.Identity.TrustDomain != self.TrustDomain {
+			return fmt.Errorf("want an identity of %q", self.TrustDomain)
+		}
+		return nil
+	}
+}
+
+// AllowLegacy admits the leaves that an adopted CA issued before its adoption,
+// which have no identity. Given names, it admits only those valid for one of
+// them; given none, it cannot tell one tenant from another.
+func AllowLegacy(dnsNames ...string) Authorizer {
+	dnsNames = slices.Clone(dnsNames)
+	return func(_ Identity, peer Peer) error {
+		if peer.Identity != (Identity{}) {
+			return errors.New("want a certificate with no identity")
+		}
+		validFor := func(name string) bool { return peer.Leaf.VerifyHostname(name) == nil }
+		if len(dnsNames) > 0 && !slices.ContainsFunc(dnsNames, validFor) {
+			return fmt.Errorf("want a certificate for one of %q", dnsNames)
+		}
+		return nil
+	}
+}
+
+// AnyOf admits a peer that at least one of the authorizers admits.
+func AnyOf(authorizers ...Authorizer) Authorizer {
+	authorizers = slices.Clone(authorizers)
+	return func(self Identity, peer Peer) error {
+		if len(authorizers) == 0 {
+			return errors.New("the rule admits nobody")
+		}
+		var refusals error
+		for _, authorize := range authorizers {
+			switch err := authorize(self, peer); {
+			case err == nil:
+				return nil
+			case refusals == nil:
+				refusals = err
+			default:
+				refusals = fmt.Errorf("%w; or %w", refusals, err)
+			}
+		}
+		return refusals
+	}
+}

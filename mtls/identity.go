@@ -1,0 +1,132 @@
+package mtls
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+)
+
+// A Role says which side of a connection a credential may take.
+type Role string
+
+// The roles of an [Identity].
+const (
+	RoleServer   Role = "server"   // a runner, which only answers
+	RoleClient   Role = "client"   // a pod that only calls out
+	RolePeer     Role = "peer"     // a pod that does both
+	RoleOperator Role = "operator" // the reconciler that calls a runner
+	RoleService  Role = "service"  // rotorca's shared service
+)
+
+// An Identity names the holder of a certificate. It is written
+//
+//	spiffe://<trust domain>/ns/<namespace>/<role>/<profile>
+//
+// except for the shared service, which has no namespace or profile and is
+// spiffe://<trust domain>/service. The zero Identity names nobody.
+type Identity struct {
+	TrustDomain string
+	Namespace   string
+	Role        Role
+	Profile     string
+}
+
+const (
+	identityScheme = "spiffe"
+	maxLabel       = 63
+	maxDomain      = 253
+	maxIdentity    = 512
+)
+
+var errNoIdentity = errors.New("certificate carries no identity (no URI SAN)")
+
+// String returns the identity's URI, or "" for the zero Identity.
+func (id Identity) String() string {
+	if id == (Identity{}) {
+		return ""
+	}
+	return id.URL().String()
+}
+
+// URL returns the identity as it appears among a certificate's URI SANs.
+func (id Identity) URL() *url.URL {
+	path := "/" + string(RoleService)
+	if id.Role != RoleService {
+		path = "/ns/" + id.Namespace + "/" + string(id.Role) + "/" + id.Profile
+	}
+	return &url.URL{Scheme: identityScheme, Host: id.TrustDomain, Path: path}
+}
+
+// ParseIdentity is the inverse of [Identity.String], and accepts no other
+// spelling. The trust domain is a lower-case DNS name; the namespace and the
+// profile are DNS labels (RFC 1123).
+func ParseIdentity(s string) (Identity, error) {
+	if len(s) > maxIdentity {
+		return Identity{}, fmt.Errorf("identity is longer than %d bytes", maxIdentity)
+	}
+	id, err := parseIdentity(s)
+	if err != nil {
+		return Identity{}, fmt.Errorf("identity %q: %w", s, err)
+	}
+	return id, nil
+}
+
+func parseIdentity(s string) (Identity, error) {
+	rest, ok := strings.CutPrefix(s, identityScheme+"://")
+	if !ok {
+		return Identity{}, errors.New("does not start with spiffe://")
+	}
+	domain, path, _ := strings.Cut(rest, "/")
+	if !isDomain(domain) {
+		return Identity{}, errors.New("the trust domain is not a lower-case DNS name")
+	}
+	if path == string(RoleService) {
+		return Identity{TrustDomain: domain, Role: RoleService}, nil
+	}
+	parts := strings.Split(path, "/")
+	if len(parts) != 4 || parts[0] != "ns" {
+		return Identity{}, errors.New("the path is neither /ns/<namespace>/<role>/<profile> nor /service")
+	}
+	id := Identity{TrustDomain: domain, Namespace: parts[1], Role: Role(parts[2]), Profile: parts[3]}
+	switch {
+	case !isLabel(id.Namespace):
+		return Identity{}, errors.New("the namespace is not a lower-case DNS label")
+	case id.Role != RoleServer && id.Role != RoleClient && id.Role != RolePeer && id.Role != RoleOperator:
+		return Identity{}, errors.New("the role is not server, client, peer or operator")
+	case !isLabel(id.Profile):
+		return Identity{}, errors.New("the profile is not a lower-case DNS label")
+	}
+	return id, nil
+}
+
+// IdentityOf returns the identity in cert, which must be its only URI SAN. It
+// does not verify cert.
+func IdentityOf(cert *x509.Certificate) (Identity, error) {
+	switch {
+	case cert == nil || len(cert.URIs) == 0:
+		return Identity{}, errNoIdentity
+	case len(cert.URIs) > 1:
+		return Identity{}, fmt.Errorf("certificate has %d URI SANs, and an identity must be the only one", len(cert.URIs))
+	}
+	return ParseIdentity(cert.URIs[0].String())
+}
+
+func isDomain(s string) bool {
+	for label := range strings.SplitSeq(s, ".") {
+		if !isLabel(label) {
+			return false
+		}
+	}
+	return len(s) <= maxDomain
+}
+
+func isLabel(s string) bool {
+	if s == "" || len(s) > maxLabel || s[0] == '-' || s[len(s)-1] == '-' {
+		return false
+	}
+	return !strings.ContainsFunc(s, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '-'
+	})
+}
