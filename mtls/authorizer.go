@@ -18,7 +18,8 @@ type Peer struct {
 
 // An Authorizer admits a peer by returning nil. Self is the identity of the
 // local credential. An authorizer is asked once for each connection, and again
-// when the local credential changes. A refused client is shown the error.
+// when the local credential changes. It must not block, and the peer may see
+// its error.
 type Authorizer func(self Identity, peer Peer) error
 
 // AllowRoles admits holders of the given roles in one's own trust domain,

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rotorca/rotorca/internal/peerauth"
 	"github.com/rotorca/rotorca/internal/pemfile"
 )
 
@@ -27,8 +28,7 @@ type Source interface {
 type Credential struct {
 	chain    []*x509.Certificate
 	roots    []*x509.Certificate
-	pool     *x509.CertPool
-	cert     *tls.Certificate
+	material *peerauth.Material
 	identity Identity
 }
 
@@ -45,24 +45,18 @@ func NewCredential(chain []*x509.Certificate, key crypto.Signer, roots []*x509.C
 	case !pemfile.KeyMatches(chain[0], key):
 		return nil, errors.New("the private key does not belong to the first certificate of the chain")
 	}
-	identity, err := IdentityOf(chain[0])
-	if err != nil && !errors.Is(err, errNoIdentity) {
+	identity, err := optionalIdentity(chain[0])
+	if err != nil {
 		return nil, err
 	}
-	c := &Credential{
-		chain:    slices.Clone(chain),
-		roots:    slices.Clone(roots),
-		pool:     x509.NewCertPool(),
-		cert:     &tls.Certificate{PrivateKey: key, Leaf: chain[0]},
-		identity: identity,
-	}
+	m := &peerauth.Material{Certificate: &tls.Certificate{PrivateKey: key, Leaf: chain[0]}, Roots: x509.NewCertPool()}
 	for _, cert := range chain {
-		c.cert.Certificate = append(c.cert.Certificate, cert.Raw)
+		m.Certificate.Certificate = append(m.Certificate.Certificate, cert.Raw)
 	}
 	for _, root := range roots {
-		c.pool.AddCert(root)
+		m.Roots.AddCert(root)
 	}
-	return c, nil
+	return &Credential{chain: slices.Clone(chain), roots: slices.Clone(roots), material: m, identity: identity}, nil
 }
 
 // ParseCredential is [NewCredential] for the contents of tls.crt, tls.key and
@@ -83,13 +77,6 @@ func ParseCredential(certPEM, keyPEM, caPEM []byte) (*Credential, error) {
 	return NewCredential(chain, key, roots)
 }
 
-// The keys of a Secret, and so the files of its volume.
-const (
-	certFile  = "tls.crt"
-	keyFile   = "tls.key"
-	rootsFile = "ca.crt"
-)
-
 // Credential returns c, which makes it a [Source] that never changes.
 func (c *Credential) Credential(context.Context) (*Credential, error) { return c, nil }
 
@@ -107,7 +94,7 @@ func (c *Credential) Roots() []*x509.Certificate { return slices.Clone(c.roots) 
 func (c *Credential) Identity() Identity { return c.identity }
 
 // TLSCertificate returns the chain and the key, for crypto/tls.
-func (c *Credential) TLSCertificate() *tls.Certificate { return c.cert }
+func (c *Credential) TLSCertificate() *tls.Certificate { return c.material.Certificate }
 
 // String describes the credential for a log. It holds nothing secret.
 func (c *Credential) String() string {

@@ -40,8 +40,6 @@ const (
 	maxIdentity    = 512
 )
 
-var errNoIdentity = errors.New("certificate carries no identity (no URI SAN)")
-
 // String returns the identity's URI, or "" for the zero Identity.
 func (id Identity) String() string {
 	if id == (Identity{}) {
@@ -106,11 +104,19 @@ func parseIdentity(s string) (Identity, error) {
 func IdentityOf(cert *x509.Certificate) (Identity, error) {
 	switch {
 	case cert == nil || len(cert.URIs) == 0:
-		return Identity{}, errNoIdentity
+		return Identity{}, errors.New("certificate carries no identity (no URI SAN)")
 	case len(cert.URIs) > 1:
 		return Identity{}, fmt.Errorf("certificate has %d URI SANs, and an identity must be the only one", len(cert.URIs))
 	}
 	return ParseIdentity(cert.URIs[0].String())
+}
+
+// optionalIdentity is IdentityOf, but gives the zero Identity for a legacy leaf.
+func optionalIdentity(cert *x509.Certificate) (Identity, error) {
+	if len(cert.URIs) == 0 {
+		return Identity{}, nil
+	}
+	return IdentityOf(cert)
 }
 
 func isDomain(s string) bool {

@@ -1,0 +1,121 @@
+package grpctls
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rotorca/rotorca/internal/peerauth"
+)
+
+// A conn is a TLS connection with a gate on it.
+type conn struct {
+	net.Conn
+	gate gate
+
+	readMu  sync.Mutex
+	in      filter
+	readBuf []byte
+	unread  []byte // the part of readBuf not yet returned
+
+	writeMu  sync.Mutex
+	out      filter
+	writeBuf []byte
+}
+
+func newServerConn(secure net.Conn, session *peerauth.Session) net.Conn {
+	c := &conn{Conn: secure}
+	c.in, c.out = c.gate.calls(), c.gate.replies()
+	// An empty write sends what the gate has to insert. If it fails, so does gRPC's next.
+	c.gate.start(session, func() { go func() { _, _ = c.Write(nil) }() })
+	return c
+}
+
+func newClientConn(secure net.Conn, session *peerauth.Session) net.Conn {
+	reader := &interruptible{Conn: secure}
+	c := &conn{Conn: reader}
+	c.in, c.out = c.gate.replies(), c.gate.calls()
+	c.gate.start(session, reader.interrupt)
+	return c
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	c.readMu.Lock()
+	defer c.readMu.Unlock()
+	for len(c.unread) == 0 && len(p) > 0 {
+		n, err := c.Conn.Read(p)
+		c.readBuf = c.in.apply(c.readBuf[:0], p[:n])
+		c.unread = c.readBuf
+		// An error that comes with data comes again: crypto/tls remembers it.
+		if err != nil && len(c.unread) == 0 {
+			if refusal := c.gate.session.Refusal(err); refusal != nil {
+				return 0, refusal
+			}
+			return 0, err
+		}
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	if c.writeBuf = c.out.apply(c.writeBuf[:0], p); len(c.writeBuf) > 0 {
+		if _, err := c.Conn.Write(c.writeBuf); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+func (c *conn) Close() error {
+	c.gate.stop()
+	return c.Conn.Close()
+}
+
+// An interruptible connection can have a blocked Read return early, with no data
+// and no error. It does that with a deadline, which a TLS reader survives.
+type interruptible struct {
+	net.Conn
+
+	mu          sync.Mutex
+	deadline    time.Time // the caller's own
+	interrupted bool
+}
+
+func (c *interruptible) interrupt() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.interrupted = c.Conn.SetReadDeadline(time.Unix(1, 0)) == nil
+}
+
+func (c *interruptible) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if netErr, ok := errors.AsType[net.Error](err); !ok || !netErr.Timeout() {
+		return n, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.interrupted {
+		return n, err
+	}
+	c.interrupted = false
+	return n, c.Conn.SetReadDeadline(c.deadline)
+}
+
+func (c *interruptible) SetReadDeadline(t time.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.deadline = t
+	if c.interrupted {
+		return nil
+	}
+	return c.Conn.SetReadDeadline(t)
+}
+
+func (c *interruptible) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}

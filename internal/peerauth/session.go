@@ -1,0 +1,145 @@
+package peerauth
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+var (
+	errNoRoots       = errors.New("no roots to verify the peer with")
+	errNoCertificate = errors.New("the peer presented no certificate")
+	errNoHandshake   = errors.New("the connection has made no handshake")
+)
+
+// A Session is the standing of one connection. Once the handshake is over, it
+// is safe for concurrent use.
+type Session struct {
+	policy   Policy
+	own      *Material // as of the handshake
+	peerKind string
+	usage    x509.ExtKeyUsage
+
+	peer    []*x509.Certificate
+	renewAt time.Time
+	last    atomic.Pointer[verdict]
+}
+
+// A verdict admits the peer for as long as the material stays the same.
+type verdict struct {
+	material *Material
+	until    time.Time // zero when the peer is anonymous
+	renewed  bool      // material has another certificate than the handshake had
+}
+
+// establish is the handshake's VerifyConnection.
+func (s *Session) establish(state tls.ConnectionState) error {
+	s.peer = state.PeerCertificates
+	v, err := s.judge(s.own, state.VerifiedChains)
+	if err != nil {
+		return err
+	}
+	now, expiry := time.Now(), v.until
+	if cert := s.own.Certificate; cert != nil && cert.Leaf.NotAfter.After(now) {
+		if expiry.IsZero() || cert.Leaf.NotAfter.Before(expiry) {
+			expiry = cert.Leaf.NotAfter
+		}
+	}
+	s.renewAt = renewalTime(now, expiry)
+	s.last.Store(v)
+	return nil
+}
+
+// minMargin is the least time worth having between a renewal and the expiry.
+const minMargin = 250 * time.Millisecond
+
+// renewalTime says when to replace a connection made at now: three quarters of
+// the way to its expiry. Leaves are renewed by two thirds of their life, so the
+// next connection normally finds a new one. If that is late, or never comes,
+// each try uses up three quarters of what is left, which makes for a dozen
+// connections in all for a leaf of a week.
+func renewalTime(now, expiry time.Time) time.Time {
+	left := expiry.Sub(now)
+	if left < 2*minMargin {
+		return expiry
+	}
+	return expiry.Add(-max(left/4, minMargin))
+}
+
+// RenewAt returns when the connection should give way to a new one, even if
+// nothing changes. Zero means never.
+func (s *Session) RenewAt() time.Time { return s.renewAt }
+
+// Check returns an error if the peer may not start a call now. Otherwise it
+// reports whether the connection should give way to a new one, because a leaf is
+// getting old or the local one has been replaced. It verifies nothing unless
+// the material has changed or a certificate has expired.
+func (s *Session) Check(ctx context.Context) (stale bool, err error) {
+	v := s.last.Load()
+	if v == nil {
+		return true, tlsFailure(errNoHandshake)
+	}
+	current, err := s.policy.Load(ctx)
+	if err != nil {
+		return true, err
+	}
+	now := time.Now()
+	if current != v.material || passed(v.until, now) {
+		if v, err = s.judge(current, nil); err != nil {
+			return true, err
+		}
+		s.last.Store(v)
+	}
+	return v.renewed || passed(s.renewAt, now), nil
+}
+
+func passed(deadline, now time.Time) bool { return !deadline.IsZero() && now.After(deadline) }
+
+// judge verifies the peer, unless crypto/tls has just found chains for it, and
+// authorizes it.
+func (s *Session) judge(m *Material, chains [][]*x509.Certificate) (*verdict, error) {
+	v := &verdict{material: m, renewed: !sameChain(m.Certificate, s.own.Certificate)}
+	if s.own.Roots == nil {
+		return v, nil
+	}
+	if len(chains) == 0 {
+		var err error
+		if chains, err = s.verify(m.Roots); err != nil {
+			return nil, tlsFailure(fmt.Errorf("verify the %s's certificate: %w", s.peerKind, err))
+		}
+	}
+	if err := s.policy.Authorize(m, s.peer[0]); err != nil {
+		return nil, authorizationFailure(fmt.Errorf("the %s is %s: %w", s.peerKind, holder(s.peer[0]), err))
+	}
+	for _, chain := range chains {
+		first := slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+		if first.NotAfter.After(v.until) {
+			v.until = first.NotAfter
+		}
+	}
+	return v, nil
+}
+
+func (s *Session) verify(roots *x509.CertPool) ([][]*x509.Certificate, error) {
+	switch {
+	case roots == nil:
+		return nil, errNoRoots
+	case len(s.peer) == 0:
+		return nil, errNoCertificate
+	}
+	bridges := x509.NewCertPool()
+	for _, cert := range s.peer[1:] {
+		bridges.AddCert(cert)
+	}
+	return s.peer[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: bridges, KeyUsages: []x509.ExtKeyUsage{s.usage}})
+}
+
+func sameChain(a, b *tls.Certificate) bool {
+	return a == b || a != nil && b != nil && slices.EqualFunc(a.Certificate, b.Certificate, bytes.Equal)
+}

@@ -1,0 +1,140 @@
+package mtls
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+const (
+	defaultPollInterval = 5 * time.Second
+	// retryInterval is short because a directory that is gone sends no events.
+	retryInterval = 500 * time.Millisecond
+	// settleTime gathers the events of one update into one reload.
+	settleTime = 10 * time.Millisecond
+)
+
+// A WatchOption adjusts [WatchDir].
+type WatchOption func(*watcher)
+
+// OnReload has hook told of the first credential, of each later one, and of each
+// new reason why the files cannot be used. Current is always the credential in
+// use, so with an error it is the last good one. Calls come one at a time, the
+// first before WatchDir returns, and reloading waits for them.
+func OnReload(hook func(current *Credential, err error)) WatchOption {
+	return func(w *watcher) { w.hook = hook }
+}
+
+// WithPollInterval sets how often the files are read even though no file event
+// came. The default is five seconds.
+func WithPollInterval(interval time.Duration) WatchOption {
+	return func(w *watcher) { w.interval = interval }
+}
+
+// WatchDir returns a source that follows tls.crt, tls.key and ca.crt in dir,
+// usually a mounted Secret. It fails if they cannot be loaded now. Later, while
+// they are missing, damaged or do not match, the last good credential stays in
+// use. Watching stops when ctx ends, and the source then stays as it is.
+func WatchDir(ctx context.Context, dir string, opts ...WatchOption) (Source, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, fmt.Errorf("watch credential: %w", err)
+	}
+	w := &watcher{dir: dir, interval: defaultPollInterval}
+	for _, opt := range opts {
+		opt(w)
+	}
+	if w.interval <= 0 {
+		return nil, fmt.Errorf("watch %s: the poll interval must be positive, not %s", dir, w.interval)
+	}
+	if err := w.reload(); err != nil {
+		return nil, err
+	}
+	go w.run(ctx)
+	return w, nil
+}
+
+type watcher struct {
+	dir      string
+	interval time.Duration
+	hook     func(*Credential, error)
+	current  atomic.Pointer[Credential]
+
+	loaded  files  // what current was made from
+	failure string // the error last reported, until a load succeeds
+}
+
+func (w *watcher) Credential(context.Context) (*Credential, error) { return w.current.Load(), nil }
+
+func (w *watcher) run(ctx context.Context) {
+	// File events only make a reload prompt. Where the system has no watches to
+	// spare, or dir is missing for now, polling does the job.
+	var (
+		events    <-chan fsnotify.Event
+		overflows <-chan error
+		subscribe = func() {}
+	)
+	if notifier, err := fsnotify.NewWatcher(); err == nil {
+		defer func() { _ = notifier.Close() }()
+		events, overflows = notifier.Events, notifier.Errors
+		subscribe = func() { _ = notifier.Add(w.dir) }
+	}
+	for {
+		subscribe() // every time, as dir may be a new directory
+		wait := w.interval
+		if w.reload() != nil {
+			wait = min(wait, retryInterval)
+		}
+		for timeout, settling := time.After(wait), false; timeout != nil; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-timeout:
+				timeout = nil
+				continue
+			case <-events:
+			case <-overflows:
+			}
+			if !settling {
+				timeout, settling = time.After(settleTime), true
+			}
+		}
+	}
+}
+
+// reload loads the files, and tells the hook if there is news.
+func (w *watcher) reload() error {
+	before := w.current.Load()
+	failure, err := "", w.load()
+	if err != nil {
+		err = fmt.Errorf("load credential from %s: %w", w.dir, err)
+		failure = err.Error()
+	}
+	current := w.current.Load()
+	if w.hook != nil && current != nil && (current != before || failure != w.failure) {
+		w.hook(current, err)
+	}
+	w.failure = failure
+	return err
+}
+
+func (w *watcher) load() error {
+	found, err := readFiles(w.dir)
+	if err != nil {
+		return err
+	}
+	if found == w.loaded && w.current.Load() != nil {
+		return nil
+	}
+	c, err := ParseCredential([]byte(found[0]), []byte(found[1]), []byte(found[2]))
+	if err != nil {
+		return err
+	}
+	w.loaded = found
+	w.current.Store(c)
+	return nil
+}
