@@ -1,0 +1,106 @@
+// Package api is what a reconciler sees of rotorca.
+//
+// A reconciler asks an [Issuer] for a namespace's Secret, mounts it in a
+// runner pod, and calls the pod:
+//
+//	res, err := issuer.Ensure(ctx, api.Request{Namespace: ns})
+//	pod.Spec.Volumes = append(pod.Spec.Volumes, res.Volume("tls"))
+//	conn, err := res.Dial(pod.Status.PodIP, 30000)
+//
+// The same code runs against a rotator in its own process and against the
+// client of a shared service. Failures carry a [Reason] for [errors.Is].
+package api
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// An Issuer keeps one TLS Secret for each namespace and profile.
+// Its methods are safe for concurrent use.
+type Issuer interface {
+	// Ready returns a channel that the issuer closes when the CA is first usable.
+	Ready() <-chan struct{}
+
+	// Ensure returns once the Secret is stored and valid, minting or renewing
+	// it if need be. From then on the issuer renews and repairs it.
+	Ensure(ctx context.Context, req Request) (Result, error)
+
+	// Release deletes the Secret, for every user of it in the namespace, and
+	// ends its upkeep. Releasing a Secret that does not exist succeeds.
+	Release(ctx context.Context, req Request) error
+
+	// ValidateCA checks the CA and has it renewed if that is due. Any number
+	// of concurrent calls rotate it at most once.
+	ValidateCA(ctx context.Context) (CAStatus, error)
+
+	// Subscribe reports changes to Secrets from now on. The issuer closes the
+	// channel when ctx ends. A slow reader delays nobody, and gets only the
+	// latest change of each Secret.
+	Subscribe(ctx context.Context) <-chan Change
+
+	// NamespaceTriggers offers Ensure as a channel. Callers send; nobody closes.
+	NamespaceTriggers() chan<- NamespaceTrigger
+
+	// CATriggers offers ValidateCA as a channel. Callers send; nobody closes.
+	CATriggers() chan<- CATrigger
+}
+
+// A Request names a Secret.
+type Request struct {
+	// Namespace is the tenant's namespace. It is required.
+	Namespace string
+
+	// Profile is the kind of credential. Empty means the only profile or, among
+	// several, the one called "runner".
+	Profile string
+
+	// MinValidity is how long the certificate must still be valid. It can be up
+	// to nine tenths of the profile's lifetime. Zero accepts any certificate
+	// that is not yet due for renewal.
+	MinValidity time.Duration
+}
+
+// Validate reports a request that no issuer could serve.
+func (r Request) Validate() error {
+	if problems := validation.IsDNS1123Label(r.Namespace); len(problems) > 0 {
+		return fmt.Errorf("%w: namespace %.70q: %s", ErrInvalidRequest, r.Namespace, strings.Join(problems, "; "))
+	}
+	if r.Profile != "" {
+		if problems := validation.IsDNS1123Label(r.Profile); len(problems) > 0 {
+			return fmt.Errorf("%w: profile %.70q: %s", ErrInvalidRequest, r.Profile, strings.Join(problems, "; "))
+		}
+	}
+	if r.MinValidity < 0 {
+		return fmt.Errorf("%w: MinValidity %s is negative", ErrInvalidRequest, r.MinValidity)
+	}
+	return nil
+}
+
+// CAStatus describes a CA that has just been validated.
+type CAStatus struct {
+	// TrustDomain is the host part of every identity that the CA issues.
+	TrustDomain string
+	// Generation numbers the signing key. It rises with each rotation.
+	Generation uint64
+	// Epoch rises with each distrust.
+	Epoch uint64
+	// NotAfter is when the signing generation's root expires.
+	NotAfter time.Time
+	// NextRotation is when the signing generation is to be replaced.
+	NextRotation time.Time
+	// Bundle holds the trusted roots as PEM, oldest first.
+	Bundle []byte
+}
+
+// A Change says that a Secret has new contents, or is gone.
+type Change struct {
+	Namespace string
+	Profile   string
+	// Revision is the new [Result.Revision]. It is empty if the Secret is gone.
+	Revision string
+}

@@ -1,0 +1,109 @@
+package api
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rotorca/rotorca/mtls"
+)
+
+// MountPath is where [Result.VolumeMount] puts the Secret's files.
+const MountPath = "/var/run/rotorca"
+
+// A Result describes a Secret that is stored and valid, and gives the means to
+// call the pods that mount it. Connections, credentials and transports made
+// from a Result renew themselves, so they outlive its NotAfter.
+type Result struct {
+	Namespace string
+	Profile   string
+
+	// SecretName is the same for a profile in every namespace, and never changes.
+	SecretName string
+
+	// NotAfter is when the certificate now in the Secret expires.
+	NotAfter time.Time
+
+	// Revision is a hash of the Secret's contents, and a valid label value. It
+	// tells an operator whose pods read their files once which pods are behind.
+	Revision string
+
+	// Epoch rises with each distrust. A pod that read its files in an earlier
+	// epoch can no longer be called.
+	Epoch uint64
+
+	// Identity and DNSNames are those of the certificate in the Secret.
+	Identity mtls.Identity
+	DNSNames []string
+
+	// Operator gives the caller's own credential, which is good for this
+	// namespace and profile only. It is issued on first use and never stored.
+	Operator mtls.Source
+}
+
+// Volume returns a pod volume of the Secret, readable by any user in the pod.
+func (r Result) Volume(name string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
+		Secret: &corev1.SecretVolumeSource{SecretName: r.SecretName, DefaultMode: new(int32(0o444))},
+	}}
+}
+
+// VolumeMount mounts the volume of that name read-only at [MountPath].
+func (r Result) VolumeMount(name string) corev1.VolumeMount {
+	return corev1.VolumeMount{Name: name, MountPath: MountPath, ReadOnly: true}
+}
+
+// ServerName returns the name that a runner's certificate is verified against,
+// whatever address is dialled. It need not resolve. It is empty if the
+// profile has no DNS names.
+func (r Result) ServerName() string {
+	if len(r.DNSNames) == 0 {
+		return ""
+	}
+	// Any label matches a wildcard. The pod's own would be a poor choice: for
+	// an IPv6 address it may start or end with a dash, which verifiers refuse.
+	return strings.Replace(r.DNSNames[0], "*", "runner", 1)
+}
+
+// Dial returns a gRPC connection to the runner at host, which is usually its
+// pod's IPv4 or IPv6 address. Like [grpc.NewClient], it connects on first use.
+// Proxies named in the environment are not used.
+func (r Result) Dial(host string, port int, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	switch {
+	case r.Operator == nil:
+		return nil, fmt.Errorf("%w: the Result did not come from a successful Ensure", ErrInvalidRequest)
+	case r.Identity.Role == mtls.RoleClient:
+		return nil, fmt.Errorf("%w: profile %q has role client, so its pods cannot be called", ErrInvalidRequest, r.Profile)
+	case host == "":
+		return nil, fmt.Errorf("%w: no address to dial in namespace %q; wait until the pod has an IP", ErrInvalidRequest, r.Namespace)
+	case port < 1 || port > 65535:
+		return nil, fmt.Errorf("%w: port %d is not between 1 and 65535", ErrInvalidRequest, port)
+	}
+	target := url.URL{Scheme: "passthrough", Path: "/" + net.JoinHostPort(host, strconv.Itoa(port))}
+	own := append(mtls.DialOptions(r.Operator, r.verification()...), grpc.WithNoProxy())
+	return grpc.NewClient(target.String(), append(own, opts...)...)
+}
+
+// Credentials returns gRPC credentials for calling the runners, for a program
+// that makes its own connections.
+func (r Result) Credentials() credentials.TransportCredentials {
+	return mtls.ClientCredentials(r.Operator, r.verification()...)
+}
+
+// Transport returns an HTTP transport for calling the runners, at URLs such as
+// https://10.0.0.7:8443/. Each transport has a connection pool, so reuse it.
+func (r Result) Transport() http.RoundTripper {
+	return mtls.Transport(r.Operator, r.verification()...)
+}
+
+func (r Result) verification() []mtls.Option {
+	return []mtls.Option{mtls.WithServerName(r.ServerName()), mtls.WithAuthorizer(mtls.AllowIdentity(r.Identity))}
+}
