@@ -1,0 +1,115 @@
+package ca
+
+import (
+	"crypto"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// New returns an Authority with one generation.
+func New(name string, p Policy, now time.Time) (Authority, error) {
+	if err := p.Validate(); err != nil {
+		return Authority{}, err
+	}
+	first, key, err := newGeneration(name, 1, p, now)
+	if err != nil {
+		return Authority{}, err
+	}
+	return Authority{Name: name, Generations: []Generation{first}, Key: key}, nil
+}
+
+// Apply returns the Authority after the step, which must be the one that
+// [Authority.Next] gave, and due.
+func (a Authority) Apply(step Step, p Policy, now time.Time) (Authority, error) {
+	if next := a.Next(p, now); next.Action != step.Action || !next.Due(now) {
+		return Authority{}, fmt.Errorf("step %q is not due: next is %s at %s", step.Action, next.Action, next.At.UTC().Format(time.RFC3339))
+	}
+	a.Generations = slices.Clone(a.Generations)
+	switch step.Action {
+	case ActionReplace:
+		return a.replace(p, now)
+	case ActionRotate:
+		return a.rotate(p, now)
+	case ActionRaise:
+		signing := &a.Generations[len(a.Generations)-1]
+		signing.LongestLeaf = max(signing.LongestLeaf, p.LongestLeaf)
+		signing.Margin = max(signing.Margin, p.margin())
+	case ActionRetire:
+		a.dropBefore(a.Generations[1].Number)
+	case ActionDistrust:
+		a.completeDistrust()
+	}
+	return a, nil
+}
+
+func (a Authority) replace(p Policy, now time.Time) (Authority, error) {
+	next, key, err := newGeneration(a.Name, a.Signing().Number+1, p, now)
+	if err != nil {
+		return Authority{}, err
+	}
+	fresh := Authority{Name: a.Name, Generations: []Generation{next}, Key: key, Epoch: a.Epoch}
+	if a.Requested >= RotateAndDistrust || a.Distrust.Before != 0 {
+		fresh.Epoch++
+	}
+	return fresh, nil
+}
+
+func (a Authority) rotate(p Policy, now time.Time) (Authority, error) {
+	old := &a.Generations[len(a.Generations)-1]
+	old.StoppedAt = now.Truncate(time.Second).Add(time.Second).UTC()
+
+	// The new root, and so the bridge that it will sign in turn, has to outlast
+	// every credential that is out there. Distrusted ones do not count.
+	if a.Requested < RotateAndDistrust {
+		for _, g := range a.Generations {
+			outstanding := max(g.LongestLeaf, min(g.LegacyUntil.Sub(now), maxLifetime))
+			p.Lifetime = max(p.Lifetime, 3*outstanding)
+		}
+	}
+	next, key, err := newGeneration(a.Name, old.Number+1, p, now)
+	if err != nil {
+		return Authority{}, err
+	}
+	if next.Bridge, err = signBridge(next.Root, key, old.Root, a.Key); err != nil {
+		return Authority{}, fmt.Errorf("bridge to generation %d: %w", next.Number, err)
+	}
+
+	requested := a.Requested
+	a.Generations, a.Key, a.Requested = append(a.Generations, next), key, NoRotation
+	if requested >= RotateAndDistrust {
+		deadline := old.StoppedAt.Add(DistrustGrace)
+		if a.Distrust.Before != 0 {
+			deadline = earlier(deadline, a.Distrust.At) // a second distrust never postpones the first
+		}
+		a.Distrust = Distrust{Before: next.Number, At: deadline}
+	}
+	if requested == RotateAndDistrustNow {
+		a.completeDistrust()
+	}
+	return a, nil
+}
+
+func (a *Authority) completeDistrust() {
+	a.dropBefore(a.Distrust.Before)
+	a.Distrust = Distrust{}
+	a.Epoch++
+}
+
+func (a *Authority) dropBefore(number uint64) {
+	a.Generations = slices.DeleteFunc(a.Generations, func(g Generation) bool { return g.Number < number })
+	a.Generations[0].Bridge = nil
+}
+
+func newGeneration(name string, number uint64, p Policy, now time.Time) (Generation, crypto.Signer, error) {
+	key, err := P256.Generate()
+	if err != nil {
+		return Generation{}, nil, err
+	}
+	now = now.Truncate(time.Second)
+	root, err := signRoot(name, number, key, now.Add(-Backdate), now.Add(p.Lifetime))
+	if err != nil {
+		return Generation{}, nil, fmt.Errorf("root of generation %d: %w", number, err)
+	}
+	return Generation{Number: number, Root: root, LongestLeaf: p.LongestLeaf, Margin: p.margin()}, key, nil
+}

@@ -1,0 +1,169 @@
+package ca
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/sha1" //nolint:gosec // for key identifiers, as RFC 5280 section 4.2.1.2 describes
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/rotorca/rotorca/mtls"
+)
+
+// maxCSRSize is over three times the size of a request for the largest key.
+const maxCSRSize = 4096
+
+// ErrBadCSR marks a certificate request that is at fault, rather than the CA.
+var ErrBadCSR = errors.New("bad certificate request")
+
+// A Leaf is everything that a leaf certificate says, apart from its key.
+type Leaf struct {
+	// Identity is the one URI SAN. Its role decides the extended key usage.
+	Identity mtls.Identity
+	// DNSNames are lower-case, and may start with a wildcard label.
+	DNSNames []string
+	// Lifetime is cut short where the root expires sooner.
+	Lifetime time.Duration
+}
+
+// Issue generates a key and certifies it.
+//
+// It signs the same template as [Authority.SignCSR], but directly: making a
+// request only for cfssl to verify it would more than double the cost of a mint.
+func (a Authority) Issue(leaf Leaf, keyType KeyType, now time.Time) (*x509.Certificate, crypto.Signer, error) {
+	template, err := a.template(leaf, keyType, now)
+	if err != nil {
+		return nil, nil, err
+	}
+	key, err := keyType.Generate()
+	if err != nil {
+		return nil, nil, err
+	}
+	if template.SubjectKeyId, err = keyID(key.Public()); err != nil {
+		return nil, nil, err
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, a.Signing().Root, key.Public(), a.Key)
+	if err != nil {
+		return nil, nil, fmt.Errorf("sign %s: %w", leaf.Identity, err)
+	}
+	cert, err := x509.ParseCertificate(der)
+	return cert, key, err
+}
+
+// SignCSR certifies the public key of a DER-encoded request of at most 4 KiB.
+// Nothing else in the request reaches the certificate.
+func (a Authority) SignCSR(der []byte, leaf Leaf, now time.Time) (*x509.Certificate, error) {
+	if len(der) > maxCSRSize {
+		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrBadCSR, len(der), maxCSRSize)
+	}
+	csr, err := x509.ParseCertificateRequest(der)
+	if err != nil {
+		return nil, fmt.Errorf("%w: it is not DER-encoded PKCS#10: %w", ErrBadCSR, err)
+	}
+	keyType := KeyTypeOf(csr.PublicKey)
+	if err := keyType.Validate(); err != nil {
+		return nil, fmt.Errorf("%w: weak or unsupported key: %w", ErrBadCSR, err)
+	}
+	template, err := a.template(leaf, keyType, now)
+	if err != nil {
+		return nil, err
+	}
+	return sign(template, der, a.Signing().Root, a.Key)
+}
+
+// template makes every check on a leaf, since cfssl makes next to none.
+func (a Authority) template(leaf Leaf, keyType KeyType, now time.Time) (*x509.Certificate, error) {
+	if err := a.canSign(now); err != nil {
+		return nil, err
+	}
+	if err := ValidateLeafLifetime(leaf.Lifetime); err != nil {
+		return nil, err
+	}
+	signing := a.Signing()
+	if leaf.Lifetime > signing.LongestLeaf {
+		return nil, fmt.Errorf("leaf lifetime %s is over the %s that generation %d may sign", leaf.Lifetime, signing.LongestLeaf, signing.Number)
+	}
+	if parsed, err := mtls.ParseIdentity(leaf.Identity.String()); err != nil || parsed != leaf.Identity {
+		return nil, fmt.Errorf("identity %q is malformed", leaf.Identity.String())
+	}
+	for _, name := range leaf.DNSNames {
+		if err := ValidateDNSName(name); err != nil {
+			return nil, err
+		}
+	}
+
+	usage := x509.KeyUsageDigitalSignature
+	if strings.HasPrefix(string(keyType), "RSA") {
+		usage |= x509.KeyUsageKeyEncipherment
+	}
+	now = now.Truncate(time.Second)
+	return &x509.Certificate{
+		NotBefore:             now.Add(-Backdate),
+		NotAfter:              earlier(now.Add(leaf.Lifetime), signing.Root.NotAfter),
+		KeyUsage:              usage,
+		ExtKeyUsage:           extKeyUsage(leaf.Identity.Role),
+		BasicConstraintsValid: true,
+		DNSNames:              leaf.DNSNames,
+		URIs:                  []*url.URL{leaf.Identity.URL()},
+	}, nil
+}
+
+func extKeyUsage(role mtls.Role) []x509.ExtKeyUsage {
+	switch role {
+	case mtls.RolePeer:
+		return []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+	case mtls.RoleClient, mtls.RoleOperator:
+		return []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+	default:
+		return []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	}
+}
+
+// keyID derives a key identifier as cfssl does.
+func keyID(public crypto.PublicKey) ([]byte, error) {
+	der, err := x509.MarshalPKIXPublicKey(public)
+	if err != nil {
+		return nil, err
+	}
+	var info struct {
+		Algorithm pkix.AlgorithmIdentifier
+		Key       asn1.BitString
+	}
+	if _, err := asn1.Unmarshal(der, &info); err != nil {
+		return nil, err
+	}
+	sum := sha1.Sum(info.Key.Bytes) //nolint:gosec // an identifier, not a signature
+	return sum[:], nil
+}
+
+var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// ValidateDNSName reports a name that cannot be a DNS SAN. Its first label may
+// be "*" if two more follow, the fewest that OpenSSL matches a wildcard with.
+func ValidateDNSName(name string) error {
+	if len(name) > 253 {
+		return fmt.Errorf("DNS name %.60q... is over 253 characters", name)
+	}
+	labels := strings.Split(name, ".")
+	if strings.Trim(name, "0123456789.") == "" && name != "" || strings.Contains(name, ":") {
+		return fmt.Errorf("DNS name %q looks like an IP address, which is never a SAN: dial the address and verify a name", name)
+	}
+	if labels[0] == "*" {
+		if labels = labels[1:]; len(labels) < 2 {
+			return fmt.Errorf("DNS name %q needs at least two labels after its wildcard", name)
+		}
+	}
+	for _, label := range labels {
+		if !dnsLabel.MatchString(label) {
+			return fmt.Errorf("DNS name %q: label %q is not 1 to 63 lower-case letters, digits and inner dashes", name, label)
+		}
+	}
+	return nil
+}

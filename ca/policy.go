@@ -1,0 +1,61 @@
+package ca
+
+import (
+	"fmt"
+	"time"
+)
+
+// The bounds on lifetimes. The upper ones keep all arithmetic far from overflow.
+const (
+	minLeafLifetime = 10 * time.Second
+	maxLeafLifetime = 10 * year
+	maxLifetime     = 30 * year
+
+	year = 365 * 24 * time.Hour
+)
+
+// A Policy is what the plan needs to know of the configuration.
+type Policy struct {
+	// Lifetime is how long a new generation's root is valid.
+	Lifetime time.Duration
+	// ShortestLeaf and LongestLeaf span the lifetimes of the leaves to be signed.
+	ShortestLeaf, LongestLeaf time.Duration
+}
+
+// Validate reports lifetimes under which rotation could not keep its promise.
+func (p Policy) Validate() error {
+	for _, leaf := range []time.Duration{p.ShortestLeaf, p.LongestLeaf} {
+		if err := ValidateLeafLifetime(leaf); err != nil {
+			return err
+		}
+	}
+	switch {
+	case p.Lifetime < 3*p.LongestLeaf:
+		return fmt.Errorf("CA lifetime %s is under three times the longest leaf lifetime, %s: raise it to %s or shorten the leaves",
+			p.Lifetime, p.LongestLeaf, 3*p.LongestLeaf)
+	case p.Lifetime > maxLifetime:
+		return fmt.Errorf("CA lifetime %s is over the limit of 30 years", p.Lifetime)
+	}
+	return nil
+}
+
+// ValidateLeafLifetime reports a lifetime that no leaf may have.
+func ValidateLeafLifetime(lifetime time.Duration) error {
+	switch {
+	case lifetime < minLeafLifetime:
+		return fmt.Errorf("leaf lifetime %s is under the minimum of %s", lifetime, minLeafLifetime)
+	case lifetime > maxLeafLifetime:
+		return fmt.Errorf("leaf lifetime %s is over the limit of 10 years", lifetime)
+	case lifetime%time.Second != 0:
+		return fmt.Errorf("leaf lifetime %s is not a whole number of seconds, as X.509 needs", lifetime)
+	}
+	return nil
+}
+
+// MaxStaleness is how long after it last read the stored Authority a replica
+// may go on signing with its copy.
+func (p Policy) MaxStaleness() time.Duration { return min(time.Minute, p.ShortestLeaf/2) }
+
+// margin covers the leaves that stale replicas sign after a rotation, and
+// their clocks' differences. It is never less than MaxStaleness.
+func (p Policy) margin() time.Duration { return min(10*time.Minute, p.ShortestLeaf/2) }
