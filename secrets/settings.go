@@ -1,0 +1,119 @@
+package secrets
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+)
+
+const (
+	defaultClusterDomain = "cluster.local"
+	defaultCALifetime    = 90 * 24 * time.Hour
+
+	maxProfiles = 64
+	// maxProfileBytes keeps the state well under the 1 MiB that a Secret can hold.
+	maxProfileBytes = 512 << 10
+)
+
+// Settings are the part of the configuration that all replicas must agree on.
+// The leader stores its own in the [State], and every replica works from those.
+type Settings struct {
+	// ClusterDomain replaces {domain} in DNS names. Empty means cluster.local.
+	ClusterDomain string
+	// CALifetime is how long a generation is valid. Zero means 90 days.
+	CALifetime time.Duration
+	// Profiles are up to 64 kinds of credential. None means the default one.
+	Profiles []Profile
+}
+
+// Complete returns a copy with every default filled in, or says what is wrong.
+func (s Settings) Complete(installation Installation) (Settings, error) {
+	s.ClusterDomain = normalizeDomain(cmp.Or(s.ClusterDomain, defaultClusterDomain))
+	s.CALifetime = cmp.Or(s.CALifetime, defaultCALifetime)
+	s.Profiles = slices.Clone(s.Profiles)
+	if len(s.Profiles) == 0 {
+		s.Profiles = []Profile{{}}
+	}
+	for i, p := range s.Profiles {
+		s.Profiles[i] = p.withDefaults()
+	}
+	if err := cmp.Or(installation.Validate(), s.validate(installation)); err != nil {
+		return Settings{}, err
+	}
+	return s, nil
+}
+
+func (s Settings) validate(installation Installation) error {
+	if err := validateDomain("cluster domain", s.ClusterDomain); err != nil {
+		return err
+	}
+	if len(s.Profiles) == 0 || len(s.Profiles) > maxProfiles {
+		return fmt.Errorf("there are %d profiles, and there must be 1 to %d", len(s.Profiles), maxProfiles)
+	}
+	for i, p := range s.Profiles {
+		err := p.validate(installation, s.ClusterDomain)
+		if err == nil && slices.ContainsFunc(s.Profiles[:i], func(q Profile) bool { return q.Name == p.Name }) {
+			err = errors.New("the name is used twice")
+		}
+		if err != nil {
+			return fmt.Errorf("profile %.70q: %w", p.Name, err)
+		}
+	}
+	if size := len(s.profileBytes()); size > maxProfileBytes {
+		return fmt.Errorf("the profiles take %d bytes, and the limit is %d: use a namespaceSelector instead of a long list", size, maxProfileBytes)
+	}
+	return cmp.Or(validateIsolation(s.Profiles, s.ClusterDomain), s.Policy().Validate())
+}
+
+// Equal reports whether two complete Settings say the same.
+func (s Settings) Equal(other Settings) bool {
+	return s.ClusterDomain == other.ClusterDomain && s.CALifetime == other.CALifetime &&
+		bytes.Equal(s.profileBytes(), other.profileBytes())
+}
+
+func (s Settings) profileBytes() []byte {
+	data, _ := json.Marshal(s.Profiles) // strings and booleans cannot fail
+	return data
+}
+
+// Policy returns the lifetimes of complete Settings.
+func (s Settings) Policy() ca.Policy {
+	policy := ca.Policy{Lifetime: s.CALifetime, ShortestLeaf: s.Profiles[0].Lifetime}
+	for _, p := range s.Profiles {
+		policy.ShortestLeaf = min(policy.ShortestLeaf, p.Lifetime)
+		policy.LongestLeaf = max(policy.LongestLeaf, p.Lifetime)
+	}
+	return policy
+}
+
+// Profile finds the profile that an [api.Request] means by name.
+func (s Settings) Profile(name string) (Profile, error) {
+	if name == "" && len(s.Profiles) == 1 {
+		return s.Profiles[0], nil
+	}
+	name = cmp.Or(name, defaultProfile)
+	for _, p := range s.Profiles {
+		if p.Name == name {
+			return p, nil
+		}
+	}
+	return Profile{}, fmt.Errorf("%w: there is no profile %.70q: check the name against the configuration", api.ErrUnknownProfile, name)
+}
+
+func validateDomain(what, domain string) error {
+	if strings.Contains(domain, "*") {
+		return fmt.Errorf("%s %.100q cannot have a wildcard", what, domain)
+	}
+	if err := ca.ValidateDNSName(domain); err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package secrets
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/internal/pemfile"
+)
+
+// A State is what the CA Secret holds. It is an immutable value: each change
+// is a copy with the next Revision, stored by one compare-and-swap.
+type State struct {
+	Installation Installation
+	// Revision rises with each change.
+	Revision uint64
+	// TrustDomain is the host part of every identity, fixed at first start.
+	TrustDomain string
+	Settings
+	// Authority has no key if the State came from the trust ConfigMap.
+	Authority ca.Authority
+}
+
+// NewState returns the first State of an installation, from complete settings.
+// An empty trust domain means the cluster domain.
+func NewState(installation Installation, trustDomain string, settings Settings, authority ca.Authority) (*State, error) {
+	s := &State{
+		Installation: installation,
+		Revision:     1,
+		TrustDomain:  normalizeDomain(cmp.Or(trustDomain, settings.ClusterDomain)),
+		Settings:     settings,
+		Authority:    authority,
+	}
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *State) check() error {
+	return cmp.Or(validateDomain("trust domain", s.TrustDomain), s.validate(s.Installation), s.Authority.Check())
+}
+
+// Next returns the State that follows s.
+func (s *State) Next(settings Settings, authority ca.Authority) *State {
+	next := *s
+	next.Revision++
+	next.Settings, next.Authority = settings, authority
+	return &next
+}
+
+// Supersedes reports whether s is later than other, which may be nil. The epoch
+// counts first, so that no revision number can bring a distrusted root back.
+func (s *State) Supersedes(other *State) bool {
+	return other == nil || cmp.Or(
+		cmp.Compare(s.Authority.Epoch, other.Authority.Epoch),
+		cmp.Compare(s.Authority.Signing().Number, other.Authority.Signing().Number),
+		cmp.Compare(s.Revision, other.Revision),
+	) > 0
+}
+
+// Bundle returns the trusted roots as PEM, oldest first: the contents of ca.crt.
+func (s *State) Bundle() []byte { return pemfile.EncodeCertificates(s.Authority.Roots()...) }
+
+// Status summarizes the CA.
+func (s *State) Status() api.CAStatus {
+	signing := s.Authority.Signing()
+	return api.CAStatus{
+		TrustDomain:  s.TrustDomain,
+		Generation:   signing.Number,
+		Epoch:        s.Authority.Epoch,
+		NotAfter:     signing.Root.NotAfter,
+		NextRotation: s.Authority.NextRotation(s.Policy()).At,
+		Bundle:       s.Bundle(),
+	}
+}
+
+// Read returns the State in the installation's CA Secret or trust ConfigMap,
+// and the object that it came from. The object is nil only if it could not be
+// fetched. An object that has been emptied counts as [ErrNotFound].
+func (i Installation) Read(ctx context.Context, store Store, ref Ref) (*State, *Object, error) {
+	obj, err := store.Get(ctx, ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	size := 0
+	for _, value := range obj.Data {
+		size += len(value)
+	}
+	if size == 0 {
+		return nil, obj, fmt.Errorf("%s is empty: %w", ref, ErrNotFound)
+	}
+	state, err := i.decode(obj)
+	if err != nil {
+		return nil, obj, fmt.Errorf("%w: %s is unreadable: %w", api.ErrCAUnusable, ref, err)
+	}
+	return state, obj, nil
+}
+
+// RequestRotation asks the leader for a rotation, by noting it in the stored
+// State, which it returns. The request outlasts any change of leader.
+func (i Installation) RequestRotation(ctx context.Context, store Store, rotation ca.Rotation, now time.Time) (*State, error) {
+	const attempts = 10
+	for attempt := 1; ; attempt++ {
+		mirrored, _, _ := i.Read(ctx, store, i.TrustConfigMap()) // the leader mends a bad mirror
+		state, obj, err := i.Read(ctx, store, i.CASecret())
+		if err != nil {
+			return nil, err
+		}
+		if mirrored != nil && mirrored.Supersedes(state) {
+			return nil, fmt.Errorf("%w: %s is older than %s: restore it first", api.ErrCAUnusable, i.CASecret(), i.TrustConfigMap())
+		}
+		authority, err := state.Authority.Request(rotation, state.Policy(), now)
+		if err != nil {
+			return nil, err
+		}
+		if authority.Requested == state.Authority.Requested {
+			return state, nil
+		}
+		next := state.Next(state.Settings, authority)
+		if obj, err = next.Encode(KindSecret, obj); err != nil {
+			return nil, err
+		}
+		if _, err = store.Put(ctx, obj); err == nil {
+			return next, nil
+		}
+		if !errors.Is(err, ErrConflict) || attempt == attempts {
+			return nil, err
+		}
+	}
+}
