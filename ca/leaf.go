@@ -98,6 +98,9 @@ func (a Authority) template(leaf Leaf, keyType KeyType, now time.Time) (*x509.Ce
 			return nil, err
 		}
 	}
+	if err := checkNames(signing.Root, leaf); err != nil {
+		return nil, err
+	}
 
 	usage := x509.KeyUsageDigitalSignature
 	if strings.HasPrefix(string(keyType), "RSA") {

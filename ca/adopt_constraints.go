@@ -1,0 +1,97 @@
+package ca
+
+import (
+	"crypto/x509"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+var (
+	oidKeyUsage        = asn1.ObjectIdentifier{2, 5, 29, 15}
+	oidNameConstraints = asn1.ObjectIdentifier{2, 5, 29, 30}
+)
+
+// checkConstraints refuses a root under which Go or OpenSSL would reject
+// rotorca's certificates, whatever names they had. Its error is the rest of a
+// sentence about the root.
+func checkConstraints(root *x509.Certificate) error {
+	for _, ext := range root.Extensions {
+		switch {
+		case ext.Id.Equal(oidKeyUsage) && root.KeyUsage&x509.KeyUsageCertSign == 0:
+			return errors.New("has a key usage without keyCertSign, so it may not sign certificates")
+		case ext.Id.Equal(oidNameConstraints) && constrainsSubjects(ext.Value):
+			return errors.New("has a name constraint on directory names, and a bridge's subject cannot be made to fit one")
+		}
+	}
+	if unknown := root.UnhandledCriticalExtensions; len(unknown) > 0 {
+		return fmt.Errorf("has the critical extension %s, which Go cannot process, so Go refuses whatever it signs", unknown[0])
+	}
+	if len(root.ExtKeyUsage)+len(root.UnknownExtKeyUsage) == 0 {
+		return nil
+	}
+	// OpenSSL does not take anyExtendedKeyUsage for either of these.
+	switch {
+	case !slices.Contains(root.ExtKeyUsage, x509.ExtKeyUsageServerAuth):
+		return errors.New("has an extended key usage without serverAuth, which servers' certificates need")
+	case !slices.Contains(root.ExtKeyUsage, x509.ExtKeyUsageClientAuth):
+		return errors.New("has an extended key usage without clientAuth, which operators' certificates need")
+	}
+	return nil
+}
+
+// constrainsSubjects reports whether a name constraints extension has a
+// directoryName in it, which OpenSSL enforces and crypto/x509 does not show.
+func constrainsSubjects(extension []byte) bool {
+	const directoryName = 4
+	type subtree struct{ Base asn1.RawValue }
+	var constraints struct {
+		Permitted []subtree `asn1:"optional,tag:0"`
+		Excluded  []subtree `asn1:"optional,tag:1"`
+	}
+	_, _ = asn1.Unmarshal(extension, &constraints) // crypto/x509 has parsed it already
+	return slices.ContainsFunc(slices.Concat(constraints.Permitted, constraints.Excluded), func(s subtree) bool {
+		return s.Base.Tag == directoryName
+	})
+}
+
+// checkNames reports a name of leaf's that root's name constraints (RFC 5280,
+// section 4.2.1.10) forbid. Only an adopted root has any on DNS names or URIs.
+// Where Go and OpenSSL read a constraint differently, the stricter one counts.
+func checkNames(root *x509.Certificate, leaf Leaf) error {
+	for _, name := range leaf.DNSNames {
+		permits := func(domain string) bool { return inDomain(name, domain) }
+		excludes := func(domain string) bool {
+			_, parent, _ := strings.Cut(domain, ".")
+			return inDomain(name, domain) || strings.EqualFold(name, "*."+parent)
+		}
+		if err := checkName("DNS name", name, root.PermittedDNSDomains, root.ExcludedDNSDomains, permits, excludes); err != nil {
+			return err
+		}
+	}
+	host := leaf.Identity.TrustDomain
+	permits := func(domain string) bool {
+		return strings.EqualFold(host, domain) || strings.HasPrefix(domain, ".") && inDomain(host, domain)
+	}
+	excludes := func(domain string) bool { return inDomain(host, domain) }
+	return checkName("trust domain", host, root.PermittedURIDomains, root.ExcludedURIDomains, permits, excludes)
+}
+
+func checkName(what, name string, permitted, excluded []string, permits, excludes func(domain string) bool) error {
+	if len(permitted) > 0 && !slices.ContainsFunc(permitted, permits) {
+		return fmt.Errorf("%s %q breaks the adopted root's name constraints, which permit only %q", what, name, permitted)
+	}
+	if i := slices.IndexFunc(excluded, excludes); i >= 0 {
+		return fmt.Errorf("%s %q breaks the adopted root's name constraints, which exclude %q", what, name, excluded[i])
+	}
+	return nil
+}
+
+// inDomain reports whether name, in lower case, is domain or lies under it.
+// A domain with a leading dot has only the names under it.
+func inDomain(name, domain string) bool {
+	domain = strings.ToLower(domain)
+	return domain == "" || name == domain || strings.HasSuffix(name, "."+strings.TrimPrefix(domain, "."))
+}
