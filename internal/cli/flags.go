@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/rotorca/rotorca/internal/duration"
+)
+
+// choiceFlag adds a flag that takes one of a few words, the first by default.
+func choiceFlag(cmd *cobra.Command, flags *pflag.FlagSet, value *string, name, shorthand, help string, choices ...string) {
+	*value = choices[0]
+	flags.VarP(choice{value, choices}, name, shorthand, help+": "+strings.Join(choices, ", "))
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+type choice struct {
+	value   *string
+	choices []string
+}
+
+func (c choice) String() string { return *c.value }
+func (choice) Type() string     { return "word" }
+
+func (c choice) Set(text string) error {
+	if !slices.Contains(c.choices, text) {
+		return fmt.Errorf("the choices are %s", strings.Join(c.choices, ", "))
+	}
+	*c.value = text
+	return nil
+}
+
+// durationFlag adds a flag that takes a positive duration, such as 90s or 7d.
+// Its default is what value holds.
+func durationFlag(flags *pflag.FlagSet, value *time.Duration, name, help string) {
+	flags.Var((*positiveDuration)(value), name, help)
+}
+
+type positiveDuration time.Duration
+
+func (*positiveDuration) Type() string { return "duration" }
+
+func (d *positiveDuration) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return duration.Format(time.Duration(*d))
+}
+
+func (d *positiveDuration) Set(text string) error {
+	value, err := duration.Parse(text)
+	if err != nil {
+		return err
+	}
+	if value <= 0 {
+		return errors.New("it must be more than zero")
+	}
+	*d = positiveDuration(value)
+	return nil
+}

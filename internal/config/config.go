@@ -1,0 +1,129 @@
+// Package config reads the file that "rotorca serve --config" names.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/internal/pemfile"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+// maxSize is the most bytes that a file may have: all that a ConfigMap can hold.
+const maxSize = 1 << 20
+
+// A File is the configuration. A zero field means its default, which belongs
+// to the package that uses it. docs/configuration.md describes each key.
+type File struct {
+	Profiles   []secrets.Profile `json:"profiles"`
+	CALifetime time.Duration     `json:"caLifetime"`
+	// LeafLifetime is the lifetime of each profile that has none of its own.
+	LeafLifetime      time.Duration `json:"leafLifetime"`
+	ClusterDomain     string        `json:"clusterDomain"`
+	TrustDomain       string        `json:"trustDomain"`
+	WriteLimit        float64       `json:"writeLimit"`
+	OmitSecretMetrics bool          `json:"omitSecretMetrics"`
+
+	// ServingNames are the DNS names in the certificate of rotorca's own ports.
+	ServingNames []string     `json:"servingNames"`
+	CallerLimits CallerLimits `json:"callerLimits"`
+
+	// A namespace gets a copy of the trust bundle if it is listed or selected.
+	TrustNamespaces        []string              `json:"trustNamespaces"`
+	TrustNamespaceSelector *metav1.LabelSelector `json:"trustNamespaceSelector"`
+	CABundles              []CABundle            `json:"caBundles"`
+	FastDelivery           bool                  `json:"fastDelivery"`
+	Restarts               bool                  `json:"restarts"`
+}
+
+// CallerLimits bound what each caller may ask of the gRPC service.
+type CallerLimits struct {
+	RequestsPerSecond float64 `json:"requestsPerSecond"`
+	Burst             int     `json:"burst"`
+	Concurrency       int     `json:"concurrency"`
+}
+
+// A CABundle names an object whose caBundle is kept current.
+type CABundle struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+// Load reads the file at path. Its errors name the file.
+func Load(path string) (File, error) {
+	file, err := os.Open(path) //nolint:gosec // the user names it
+	if err != nil {
+		return File{}, err
+	}
+	defer file.Close() //nolint:errcheck // only read
+	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
+	if err != nil {
+		return File{}, err
+	}
+	config, err := Parse(data)
+	if err != nil {
+		return File{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+// Parse reads YAML or JSON, in UTF-8 or UTF-16 and with any line ends. It leaves
+// the profiles and lifetimes to rotator.Config.Validate, since flags bear on them.
+func Parse(data []byte) (File, error) {
+	if len(data) > maxSize {
+		return File{}, fmt.Errorf("the file is over the limit of %d bytes", maxSize)
+	}
+	var file File
+	if err := decode(pemfile.Text(data), &file); err != nil {
+		return File{}, err
+	}
+	for i, name := range file.ServingNames {
+		file.ServingNames[i] = strings.ToLower(strings.TrimSuffix(name, "."))
+	}
+	if err := file.validate(); err != nil {
+		return File{}, err
+	}
+	return file, nil
+}
+
+// EffectiveProfiles returns the profiles, or the default one, with LeafLifetime applied.
+func (f File) EffectiveProfiles() []secrets.Profile {
+	profiles := slices.Clone(f.Profiles)
+	if len(profiles) == 0 {
+		profiles = []secrets.Profile{{}}
+	}
+	for i := range profiles {
+		profiles[i].Lifetime = cmp.Or(profiles[i].Lifetime, f.LeafLifetime)
+	}
+	return profiles
+}
+
+func (f File) validate() error {
+	for _, name := range f.ServingNames {
+		if err := ca.ValidateDNSName(name); err != nil {
+			return fmt.Errorf("servingNames: %w", err)
+		}
+	}
+	for _, namespace := range f.TrustNamespaces {
+		if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
+			return fmt.Errorf("trustNamespaces: %.70q: %s", namespace, strings.Join(problems, "; "))
+		}
+	}
+	if _, err := metav1.LabelSelectorAsSelector(f.TrustNamespaceSelector); err != nil {
+		return fmt.Errorf("trustNamespaceSelector: %w", err)
+	}
+	if slices.ContainsFunc(f.CABundles, func(b CABundle) bool { return b.Kind == "" || b.Name == "" }) {
+		return errors.New("caBundles: each entry needs a kind and a name")
+	}
+	return nil
+}
