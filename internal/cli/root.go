@@ -67,6 +67,7 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 	_ = root.MarkPersistentFlagDirname("dir") // fails only for a flag that does not exist
 
 	root.AddCommand(
+		a.adoptCommand(),
 		versionCommand(),
 	)
 	return root

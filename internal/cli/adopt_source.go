@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/internal/pemfile"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+// tofuSecretPrefix starts the name of the Secret that tofu-controller's own
+// rotator puts in each tenant's namespace.
+const tofuSecretPrefix = "terraform-runner.tls" //nolint:gosec // a name
+
+// An adoptSource is where another tool keeps its CA: a Secret, or two files.
+type adoptSource struct{ secret, certFile, keyFile string }
+
+func (s adoptSource) String() string {
+	if s.secret != "" {
+		return "Secret " + s.secret
+	}
+	return s.certFile
+}
+
+func (s adoptSource) validate(noCluster bool) error {
+	namespace, name, _ := strings.Cut(s.secret, "/")
+	switch {
+	case s.secret == "" && (s.certFile == "" || s.keyFile == ""):
+		return errors.New("say where the CA is: --from-secret NS/NAME, or both --cert FILE and --key FILE")
+	case s.secret == "":
+		return nil
+	case s.certFile != "" || s.keyFile != "":
+		return errors.New("--from-secret cannot go with --cert or --key")
+	case noCluster:
+		return errors.New("--dir uses no cluster, so it cannot go with --from-secret: save the CA to files, and pass --cert and --key")
+	case len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0:
+		return fmt.Errorf("--from-secret: %.100q is not a namespace and a name, such as cert-manager/my-ca", s.secret)
+	}
+	return nil
+}
+
+func (s adoptSource) read(ctx context.Context, store secrets.Store) (ca.Legacy, error) {
+	if s.secret == "" {
+		return parseLegacy(s.certFile, s.keyFile, readPEMFile)
+	}
+	namespace, name, _ := strings.Cut(s.secret, "/")
+	if strings.HasPrefix(name, tofuSecretPrefix) {
+		return ca.Legacy{}, errors.New("it is tofu-controller's, and every tenant holds that CA's key: start with a new CA instead")
+	}
+	obj, err := store.Get(ctx, secrets.Ref{Kind: secrets.KindSecret, Namespace: namespace, Name: name})
+	if err != nil {
+		return ca.Legacy{}, err
+	}
+	// cert-controller keeps a leaf in tls.crt, and cert-manager may keep a parent in ca.crt.
+	cert, key := corev1.TLSCertKey, corev1.TLSPrivateKeyKey
+	if len(obj.Data["ca.key"]) > 0 {
+		cert, key = "ca.crt", "ca.key"
+	}
+	return parseLegacy(cert, key, func(name string) ([]byte, error) {
+		if len(obj.Data[name]) == 0 {
+			return nil, fmt.Errorf("it has no %s: a CA is either ca.crt with ca.key, or tls.crt with tls.key", name)
+		}
+		return obj.Data[name], nil
+	})
+}
+
+// parseLegacy reads a key, and the certificate that goes with it. Of several,
+// as in a chain or after a renewal, it takes the one for that key that expires last.
+func parseLegacy(certName, keyName string, read func(name string) ([]byte, error)) (ca.Legacy, error) {
+	certPEM, err := read(certName)
+	if err != nil {
+		return ca.Legacy{}, err
+	}
+	keyPEM := certPEM // one file may hold both, and a pipe can be read only once
+	if keyName != certName {
+		if keyPEM, err = read(keyName); err != nil {
+			return ca.Legacy{}, err
+		}
+	}
+	certs, err := pemfile.Certificates(certPEM)
+	if err != nil {
+		return ca.Legacy{}, fmt.Errorf("read the certificate from %s: %w", certName, err)
+	}
+	key, err := pemfile.PrivateKey(keyPEM)
+	if err != nil {
+		return ca.Legacy{}, fmt.Errorf("read the key from %s: %w", keyName, err)
+	}
+	var root *x509.Certificate
+	for _, cert := range certs {
+		if pemfile.KeyMatches(cert, key) && (root == nil || cert.NotAfter.After(root.NotAfter)) {
+			root = cert
+		}
+	}
+	if root == nil {
+		return ca.Legacy{}, fmt.Errorf("the key in %s does not match any certificate in %s", keyName, certName)
+	}
+	return ca.Legacy{Root: root, Key: key}, nil
+}
+
+// readPEMFile reads just enough of an oversized file for the parser to refuse it.
+func readPEMFile(path string) ([]byte, error) {
+	file, err := os.Open(path) //nolint:gosec // the user names it
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // only read
+	return io.ReadAll(io.LimitReader(file, pemfile.MaxSize+1))
+}
