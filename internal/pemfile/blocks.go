@@ -51,10 +51,11 @@ func blocks(data []byte) ([]block, error) {
 	}
 }
 
-// endsInMarker reports whether text stops partway through a BEGIN marker.
+// endsInMarker reports whether text stops partway through a BEGIN marker. Dashes
+// alone do not count: people rule off a file with them.
 func endsInMarker(text []byte) bool {
 	last := bytes.TrimSpace(text[bytes.LastIndexByte(text, '\n')+1:])
-	return len(last) > 0 && bytes.HasPrefix([]byte(beginMarker), last)
+	return len(last) > len(dashes) && bytes.HasPrefix([]byte(beginMarker), last)
 }
 
 // cutBlock reads the block whose BEGIN marker came just before text.
