@@ -18,6 +18,7 @@ type Option func(*options)
 type options struct {
 	authorize Authorizer
 	name      string
+	dial      func(ctx context.Context, network, address string) (net.Conn, error) // for Transport
 }
 
 // WithAuthorizer replaces the default rule for whom to admit; see [AllowRoles].
@@ -42,7 +43,7 @@ func serverOptions(opts []Option) options {
 }
 
 func clientOptions(opts []Option) options {
-	return options{authorize: AllowRoles(RoleServer, RolePeer)}.with(opts)
+	return options{authorize: AllowRoles(RoleServer, RolePeer), dial: new(net.Dialer).DialContext}.with(opts)
 }
 
 func (o options) with(opts []Option) options {
@@ -69,6 +70,9 @@ func (o options) serverName(host string) (string, error) {
 func (o options) policy(source Source) peerauth.Policy {
 	return peerauth.Policy{
 		Current: func(ctx context.Context) (*peerauth.Material, error) {
+			if source == nil {
+				return nil, errors.New("there is no source")
+			}
 			c, err := source.Credential(ctx)
 			if err != nil {
 				return nil, err

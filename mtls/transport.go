@@ -119,7 +119,7 @@ func newPool(o options, policy peerauth.Policy, material *peerauth.Material) *po
 func (p *pool) due() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !p.renewAt.IsZero() && time.Now().After(p.renewAt)
+	return !p.renewAt.IsZero() && !time.Now().Before(p.renewAt)
 }
 
 // tidy closes what a retired pool no longer needs.
@@ -141,7 +141,7 @@ func (p *pool) dial(ctx context.Context, network, address string) (net.Conn, err
 		return nil, err
 	}
 	config.NextProtos = []string{protoHTTP2, protoHTTP1}
-	raw, err := new(net.Dialer).DialContext(ctx, network, address)
+	raw, err := p.options.dial(ctx, network, address)
 	if err != nil {
 		return nil, peerauth.TCPFailure(err)
 	}

@@ -75,12 +75,15 @@ func (w *watcher) run(ctx context.Context) {
 	// spare, or dir is missing for now, polling does the job.
 	var (
 		events    <-chan fsnotify.Event
-		overflows <-chan error
 		subscribe = func() {}
 	)
 	if notifier, err := fsnotify.NewWatcher(); err == nil {
 		defer func() { _ = notifier.Close() }()
-		events, overflows = notifier.Events, notifier.Errors
+		go func() {
+			for range notifier.Errors { //nolint:revive // An unread error would block Add. Close ends this.
+			}
+		}()
+		events = notifier.Events
 		subscribe = func() { _ = notifier.Add(w.dir) }
 	}
 	for {
@@ -97,7 +100,6 @@ func (w *watcher) run(ctx context.Context) {
 				timeout = nil
 				continue
 			case <-events:
-			case <-overflows:
 			}
 			if !settling {
 				timeout, settling = time.After(settleTime), true

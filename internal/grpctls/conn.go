@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/rotorca/rotorca/internal/peerauth"
 )
@@ -32,11 +31,10 @@ func newServerConn(secure net.Conn, session *peerauth.Session) net.Conn {
 	return c
 }
 
-func newClientConn(secure net.Conn, session *peerauth.Session) net.Conn {
-	reader := &interruptible{Conn: secure}
-	c := &conn{Conn: reader}
+func newClientConn(secure net.Conn, session *peerauth.Session, interrupt func()) net.Conn {
+	c := &conn{Conn: secure}
 	c.in, c.out = c.gate.replies(), c.gate.calls()
-	c.gate.start(session, reader.interrupt)
+	c.gate.start(session, interrupt)
 	return c
 }
 
@@ -48,7 +46,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		c.readBuf = c.in.apply(c.readBuf[:0], p[:n])
 		c.unread = c.readBuf
 		// An error that comes with data comes again: crypto/tls remembers it.
-		if err != nil && len(c.unread) == 0 {
+		if err != nil && len(c.unread) == 0 && !errors.Is(err, interruption{}) {
 			if refusal := c.gate.session.Refusal(err); refusal != nil {
 				return 0, refusal
 			}
@@ -74,48 +72,4 @@ func (c *conn) Write(p []byte) (int, error) {
 func (c *conn) Close() error {
 	c.gate.stop()
 	return c.Conn.Close()
-}
-
-// An interruptible connection can have a blocked Read return early, with no data
-// and no error. It does that with a deadline, which a TLS reader survives.
-type interruptible struct {
-	net.Conn
-
-	mu          sync.Mutex
-	deadline    time.Time // the caller's own
-	interrupted bool
-}
-
-func (c *interruptible) interrupt() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.interrupted = c.Conn.SetReadDeadline(time.Unix(1, 0)) == nil
-}
-
-func (c *interruptible) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if netErr, ok := errors.AsType[net.Error](err); !ok || !netErr.Timeout() {
-		return n, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.interrupted {
-		return n, err
-	}
-	c.interrupted = false
-	return n, c.Conn.SetReadDeadline(c.deadline)
-}
-
-func (c *interruptible) SetReadDeadline(t time.Time) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.deadline = t
-	if c.interrupted {
-		return nil
-	}
-	return c.Conn.SetReadDeadline(t)
-}
-
-func (c *interruptible) SetDeadline(t time.Time) error {
-	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }

@@ -55,13 +55,14 @@ func (c *transportCredentials) ClientHandshake(ctx context.Context, authority st
 	if err != nil {
 		return nil, nil, err
 	}
-	under := &peerauth.ClientConn{Conn: raw}
+	reader := &interruptible{Conn: raw}
+	under := &peerauth.ClientConn{Conn: reader}
 	secure, info, err := credentials.NewTLS(config).ClientHandshake(ctx, name, under)
 	if err != nil {
 		return nil, nil, session.HandshakeFailure(err)
 	}
 	under.HandshakeDone()
-	return newClientConn(secure, session), info, nil
+	return newClientConn(secure, session, reader.interrupt), info, nil
 }
 
 func (c *transportCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {

@@ -63,7 +63,7 @@ func (g *gate) check() (stale bool, err error) {
 
 func (g *gate) untilNextCheck() time.Duration {
 	if at := g.session.RenewAt(); !at.IsZero() {
-		return min(time.Until(at), idleCheck)
+		return min(max(time.Until(at), time.Millisecond), idleCheck)
 	}
 	return idleCheck
 }

@@ -67,7 +67,7 @@ const minMargin = 250 * time.Millisecond
 func renewalTime(now, expiry time.Time) time.Time {
 	left := expiry.Sub(now)
 	if left < 2*minMargin {
-		return expiry
+		return expiry.Add(time.Nanosecond) // a certificate is valid at its NotAfter
 	}
 	return expiry.Add(-max(left/4, minMargin))
 }
@@ -90,16 +90,14 @@ func (s *Session) Check(ctx context.Context) (stale bool, err error) {
 		return true, err
 	}
 	now := time.Now()
-	if current != v.material || passed(v.until, now) {
+	if current != v.material || !v.until.IsZero() && now.After(v.until) {
 		if v, err = s.judge(current, nil); err != nil {
 			return true, err
 		}
 		s.last.Store(v)
 	}
-	return v.renewed || passed(s.renewAt, now), nil
+	return v.renewed || !s.renewAt.IsZero() && !now.Before(s.renewAt), nil
 }
-
-func passed(deadline, now time.Time) bool { return !deadline.IsZero() && now.After(deadline) }
 
 // judge verifies the peer, unless crypto/tls has just found chains for it, and
 // authorizes it.

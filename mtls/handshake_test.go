@@ -1,0 +1,199 @@
+package mtls_test
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rotorca/rotorca/internal/testpki"
+	"github.com/rotorca/rotorca/mtls"
+)
+
+func TestServerAdmitsOnlyItsOwnOperatorAndPeers(t *testing.T) {
+	ca := testpki.NewCA()
+	otherProfile, otherDomain := operatorA, operatorA
+	otherProfile.Profile, otherDomain.TrustDomain = "other", "other.example"
+	refused := map[string]*mtls.Credential{
+		"another tenant's runner":   issue(t, ca, identity("team-b", mtls.RoleServer)),
+		"another tenant's peer":     issue(t, ca, identity("team-b", mtls.RolePeer)),
+		"another tenant's operator": issue(t, ca, identity("team-b", mtls.RoleOperator)),
+		"its own Secret":            issue(t, ca, runnerA),
+		"a client":                  issue(t, ca, identity("team-a", mtls.RoleClient)),
+		"another profile":           issue(t, ca, otherProfile),
+		"another trust domain":      issue(t, ca, otherDomain),
+		"a legacy leaf":             issueLeaf(t, ca, testpki.Leaf{DNSName: podName}),
+	}
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		r := p.serve(t, using(issue(t, ca, runnerA)))
+		for name, c := range refused {
+			t.Run(name, func(t *testing.T) {
+				wantError(t, r.dial(t, using(c, named, mtls.WithAuthorizer(mtls.AllowIdentity(runnerA)))).try(),
+					"authorization failed: the server does not admit")
+				if r.dial(t, plain(c)).try() == nil {
+					t.Error("admitted over plain crypto/tls")
+				}
+			})
+		}
+		anonymous := plain(issue(t, ca, operatorA))
+		anonymous.plain.Certificates = nil
+		if r.dial(t, anonymous).try() == nil || r.served.Load() != 0 {
+			t.Fatalf("%d calls reached the handler", r.served.Load())
+		}
+		for _, id := range []mtls.Identity{operatorA, identity("team-a", mtls.RolePeer)} {
+			if got, err := r.dial(t, using(issue(t, ca, id), named))("Who"); err != nil || got != id.String() {
+				t.Errorf("PeerIdentity = %q, %v; want %s", got, err, id)
+			}
+		}
+	})
+}
+
+func TestTenantCannotCallAPlainRunner(t *testing.T) {
+	ca := testpki.NewCA()
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		r := p.serve(t, plain(issue(t, ca, runnerA)))
+		if r.dial(t, plain(issue(t, ca, identity("team-b", mtls.RoleServer)))).try() == nil {
+			t.Error("another tenant's Secret was admitted")
+		}
+		must(t, r.dial(t, using(issue(t, ca, operatorA), named)).try())
+	})
+}
+
+func TestTenantCannotPoseAsAnothersRunner(t *testing.T) {
+	ca := testpki.NewCA()
+	operator := issue(t, ca, operatorA)
+	rightName := leafFor(identity("team-b", mtls.RoleServer))
+	rightName.DNSName = podName
+	rightIdentity := leafFor(runnerA)
+	rightIdentity.DNSName = "elsewhere.example"
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		r := p.serve(t, plain(issue(t, ca, identity("team-b", mtls.RoleServer))))
+		wantError(t, r.dial(t, using(operator, named)).try(), "TLS failed", "not "+podName)
+		wantError(t, r.dial(t, plain(operator)).try(), "not "+podName)
+
+		r = p.serve(t, plain(issueLeaf(t, ca, rightName)))
+		wantError(t, r.dial(t, using(operator, named)).try(), "authorization failed: the server is", "team-b", "want "+runnerA.String())
+
+		r = p.serve(t, plain(issueLeaf(t, ca, rightIdentity)))
+		wantError(t, r.dial(t, using(operator, named)).try(), "TLS failed", "not "+podName)
+	})
+}
+
+func TestDialsAnAddressAndVerifiesAName(t *testing.T) {
+	ca := testpki.NewCA()
+	operator := issue(t, ca, operatorA)
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
+			r := p.serveOn(t, listen(t, address), using(issue(t, ca, runnerA)))
+			must(t, r.dial(t, using(operator, named)).try())
+			wantError(t, r.dial(t, using(operator)).try(), "never an IP address", "WithServerName")
+		}
+		// An in-memory listener's host is "memory".
+		leaf := leafFor(runnerA)
+		leaf.DNSName = "memory"
+		must(t, p.serveInMemory(t, using(issueLeaf(t, ca, leaf))).dial(t, using(operator)).try())
+		wantError(t, p.serveInMemory(t, using(issue(t, ca, runnerA))).dial(t, using(operator)).try(), "not memory")
+	})
+}
+
+func TestFailureNamesItsLayer(t *testing.T) {
+	ca, stranger := testpki.NewCA(), testpki.NewCA()
+	operator := issue(t, ca, operatorA)
+	stranger.Roots = ca.Roots
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		r := p.serve(t, using(issue(t, ca, runnerA)))
+		// A refusal races with the client's first write, so one try proves little.
+		for range 10 {
+			wantError(t, r.dial(t, using(issue(t, stranger, operatorA), named)).try(), "TLS failed: the server refused", "unknown certificate authority")
+			wantError(t, r.dial(t, using(issueFor(t, ca, operatorA, -time.Minute), named)).try(), "TLS failed: the server refused", "expired")
+		}
+		wantError(t, r.dial(t, using(issue(t, testpki.NewCA(), operatorA), named)).try(), "TLS failed", "signed by unknown authority")
+
+		broken := sourceFunc(func(context.Context) (*mtls.Credential, error) { return nil, errors.New("no issuer") })
+		wantError(t, r.dial(t, using(broken, named)).try(), "local credential: no issuer")
+		wantError(t, r.dial(t, using(new(mtls.Credential), named)).try(), "empty credential")
+
+		old := plain(issue(t, ca, runnerA))
+		old.plain.MaxVersion = tls.VersionTLS12
+		wantError(t, p.serve(t, old).dial(t, using(issue(t, stranger, operatorA), named)).try(), "TLS failed: the server refused")
+
+		must(t, r.Close())
+		wantError(t, r.dial(t, using(operator, named)).try(), "dial tcp", "refused")
+	})
+}
+
+func TestRunnerThatReadsOnceOutlivesTwoRotations(t *testing.T) {
+	first := testpki.NewCA()
+	third := first.Rotate().Rotate()
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		for _, e := range []end{using(issue(t, first, runnerA)), plain(issue(t, first, runnerA))} {
+			must(t, p.serve(t, e).dial(t, using(issue(t, third, operatorA), named)).try())
+		}
+		must(t, p.serve(t, using(issue(t, third, runnerA))).dial(t, plain(issue(t, first, operatorA))).try())
+	})
+}
+
+func TestLegacyLeavesNeedAnExplicitRule(t *testing.T) {
+	ca := testpki.NewCA()
+	legacy := issueLeaf(t, ca, testpki.Leaf{DNSName: podName})
+	rule := mtls.WithAuthorizer(mtls.AnyOf(mtls.AllowRoles(mtls.RoleOperator, mtls.RoleServer), mtls.AllowLegacy(podName)))
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		must(t, p.serve(t, using(issue(t, ca, runnerA), rule)).dial(t, plain(legacy)).try())
+		r := p.serve(t, plain(legacy))
+		must(t, r.dial(t, using(issue(t, ca, operatorA), named, rule)).try())
+		wantError(t, r.dial(t, using(issue(t, ca, operatorA), named)).try(), "authorization failed", "no identity")
+	})
+}
+
+func TestSessionsAreNotResumed(t *testing.T) {
+	ca := testpki.NewCA()
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		r := p.serve(t, using(issue(t, ca, runnerA)))
+		client := plain(issue(t, ca, operatorA))
+		client.plain.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+		must(t, r.dial(t, client).try())
+		if _, ok := client.plain.ClientSessionCache.Get(podName); ok {
+			t.Error("the server sent a session ticket")
+		}
+	})
+}
+
+func TestTransportRefusesPlainText(t *testing.T) {
+	transport := mtls.Transport(issue(t, testpki.NewCA(), operatorA), mtls.WithDialer(func(context.Context) (net.Conn, error) {
+		return nil, errors.New("dialled")
+	}))
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://127.0.0.1:0", nil)
+	must(t, err)
+	_, err = transport.RoundTrip(req) //nolint:bodyclose // There is no response.
+	wantError(t, err, "not an https URL")
+}
+
+func TestNilSourceIsAnError(t *testing.T) {
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://127.0.0.1:0", nil)
+	must(t, err)
+	_, err = mtls.Transport(nil).RoundTrip(req) //nolint:bodyclose // There is no response.
+	wantError(t, err, "there is no source")
+}
+
+func TestPeerIdentityOutsideACall(t *testing.T) {
+	_, err := mtls.PeerIdentity(t.Context())
+	wantError(t, err, "not that of a call")
+}
+
+func TestLinksNeitherKubernetesNorCFSSL(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	must(t, err)
+	if !strings.Contains(string(out), "crypto/tls") {
+		t.Fatalf("not a list of dependencies: %s", out)
+	}
+	for dep := range strings.Lines(string(out)) {
+		if strings.Contains(dep, "k8s.io") || strings.Contains(dep, "cfssl") || strings.Contains(dep, "prometheus") {
+			t.Errorf("mtls links %s", dep)
+		}
+	}
+}
