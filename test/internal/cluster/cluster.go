@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+)
+
+// A Cluster is a kube-apiserver and its etcd, on loopback. Its clients are an
+// administrator's, with no cache and no rate limit.
+type Cluster struct {
+	Clientset kubernetes.Interface
+	Client    client.WithWatch
+
+	config *rest.Config
+	env    *envtest.Environment
+	dir    string
+}
+
+// Shared returns the package's API server, which starts on first use.
+func Shared(t testing.TB) *Cluster {
+	t.Helper()
+	suiteDir(t)
+	c, err := suite.cluster()
+	Must(t, err)
+	return c
+}
+
+// Start returns an API server for one test alone, such as one that restarts
+// it. Each flag is "name=value".
+func Start(t testing.TB, apiServerFlags ...string) *Cluster {
+	t.Helper()
+	suiteDir(t)
+	c, err := start(apiServerFlags)
+	Must(t, err)
+	t.Cleanup(func() {
+		_ = c.env.ControlPlane.APIServer.Stop() // an error means that it had to be killed
+		_ = c.env.ControlPlane.Etcd.Stop()
+		c.forget("kube-apiserver")
+		c.forget("etcd")
+	})
+	return c
+}
+
+func start(flags []string) (*Cluster, error) {
+	dir, err := os.MkdirTemp(suite.dir, "cluster-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{dir: dir}
+	output, err := os.Create(filepath.Join(dir, "log"))
+	if err != nil {
+		return nil, err
+	}
+	apiServer := &envtest.APIServer{CertDir: dir, Err: output}
+	etcd := &envtest.Etcd{DataDir: filepath.Join(dir, "data"), Err: output}
+	if apiServer.Path, err = c.launcher("kube-apiserver"); err != nil {
+		return nil, err
+	}
+	if etcd.Path, err = c.launcher("etcd"); err != nil {
+		return nil, err
+	}
+	apiServer.Configure().
+		Set("advertise-address", "127.0.0.1").
+		Set("endpoint-reconciler-type", "none").
+		Set("shutdown-watch-termination-grace-period", "1s") // or open watches hold up a restart
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
+		apiServer.Configure().Set(name, value)
+	}
+
+	c.env = &envtest.Environment{
+		ControlPlane:             envtest.ControlPlane{APIServer: apiServer, Etcd: etcd},
+		BinaryAssetsDirectory:    dir,
+		UseExistingCluster:       new(false),
+		ControlPlaneStartTimeout: 3 * time.Minute,
+		ControlPlaneStopTimeout:  10 * time.Second,
+	}
+	if c.config, err = c.env.Start(); err != nil {
+		log, _ := os.ReadFile(output.Name())
+		return nil, fmt.Errorf("start the API server: %w\n%s", err, log[max(0, len(log)-4096):])
+	}
+	c.config.QPS = -1
+
+	var clientsetErr, clientErr error
+	c.Clientset, clientsetErr = kubernetes.NewForConfig(c.config)
+	c.Client, clientErr = client.NewWithWatch(c.config, client.Options{})
+	return c, errors.Join(clientsetErr, clientErr)
+}
+
+// launcher writes a script that runs the tool and leaves its pid for the
+// reaper, since envtest does not reveal it.
+func (c *Cluster) launcher(tool string) (string, error) {
+	path, err := findTool(tool)
+	if err != nil {
+		return "", err
+	}
+	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" = --help ] || echo $$ >%s\nexec %s \"$@\"\n", quote(c.pidFile(tool)), quote(path))
+	launcher := filepath.Join(c.dir, tool)
+	return launcher, writeExecutable(launcher, script)
+}
+
+func (c *Cluster) pidFile(tool string) string { return c.dir + "-" + tool + ".pid" }
+
+func (c *Cluster) forget(tool string) { _ = os.Remove(c.pidFile(tool)) }
+
+// Config returns an administrator's config, which the caller may change.
+func (c *Cluster) Config() *rest.Config { return rest.CopyConfig(c.config) }
+
+// StopAPIServer stops the API server, and leaves etcd running.
+func (c *Cluster) StopAPIServer(t testing.TB) {
+	t.Helper()
+	if err := c.env.ControlPlane.APIServer.Stop(); err != nil {
+		t.Log(err) // it was killed, which serves as well
+	}
+	c.forget("kube-apiserver")
+}
+
+// StartAPIServer undoes StopAPIServer. The address, the certificates and every
+// token stay the same.
+func (c *Cluster) StartAPIServer(t testing.TB) {
+	t.Helper()
+	Must(t, c.env.ControlPlane.APIServer.Start())
+	Eventually(t, func() error {
+		return c.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error()
+	})
+}
+
+// RestartAPIServer stops the API server and starts it again.
+func (c *Cluster) RestartAPIServer(t testing.TB) {
+	t.Helper()
+	c.StopAPIServer(t)
+	c.StartAPIServer(t)
+}

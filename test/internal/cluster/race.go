@@ -1,0 +1,5 @@
+//go:build race
+
+package cluster
+
+const raceFlag = "-race=true"
