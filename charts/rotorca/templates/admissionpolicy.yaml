@@ -1,0 +1,9 @@
+{{- if .Values.admissionPolicy.enabled }}
+{{- include "rotorca.policy" (list . "create" (include "rotorca.policy.create" .)) }}
+{{- if or .Values.fastDelivery .Values.restarts }}
+{{- include "rotorca.policy" (list . "workloads" (include "rotorca.policy.workloads" .)) }}
+{{- end }}
+{{- if or .Values.podInjection.enabled .Values.caBundles }}
+{{- include "rotorca.policy" (list . "bundles" (include "rotorca.policy.bundles" .)) }}
+{{- end }}
+{{- end }}

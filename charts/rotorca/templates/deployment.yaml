@@ -1,0 +1,113 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "rotorca.metadata" (list . "" dict) | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas | int }}
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      {{- include "rotorca.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "rotorca.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- $checksum := dict "checksum/config" (include "rotorca.config" . | sha256sum) }}
+        {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "rotorca.name" . | quote }}
+      enableServiceLinks: false
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      containers:
+        - name: rotorca
+          image: {{ include "rotorca.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --name={{ include "rotorca.name" . }}
+            - --namespace={{ .Release.Namespace }}
+            - --config=/etc/rotorca/config.yaml
+            - --log-level={{ .Values.log.level }}
+            - --log-format={{ .Values.log.format }}
+            - --metrics-listen=:8080
+            {{- if .Values.metrics.secure }}
+            - --metrics-secure
+            {{- end }}
+            {{- if .Values.grpc.enabled }}
+            - --listen=:8443
+            {{- end }}
+            {{- if .Values.podInjection.enabled }}
+            - --webhook-listen=:9443
+            {{- end }}
+          {{- with .Values.env }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            {{- if .Values.grpc.enabled }}
+            - {name: grpc, containerPort: 8443}
+            {{- end }}
+            {{- if .Values.podInjection.enabled }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+              scheme: {{ ternary "HTTPS" "HTTP" .Values.metrics.secure }}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            {{- if .Values.metrics.secure }}
+            # A handshake needs the CA, and a restart would lose the copy that can restore it.
+            tcpSocket:
+              port: metrics
+            {{- else }}
+            httpGet:
+              path: /healthz
+              port: metrics
+            {{- end }}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Keep answering until the Service has stopped sending new connections here.
+            preStop:
+              sleep:
+                seconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/rotorca, readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: "{{ include "rotorca.name" . }}-config"
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "rotorca.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}
+      {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,29 @@
+{{- $config := include "rotorca.config" . | fromYaml }}
+{{- $name := include "rotorca.qualifiedName" . }}
+{{- $self := dict "root" . "accounts" (list (dict "serviceAccount" (include "rotorca.name" .) "namespace" .Release.Namespace)) }}
+
+{{- include "rotorca.grant" (merge (dict "name" $name "namespace" .Release.Namespace "rules" (include "rotorca.rules.own" .)) $self) }}
+
+{{- with include "rotorca.rules.cluster" . }}
+  {{- include "rotorca.grant" (merge (dict "name" $name "rules" .) $self) }}
+{{- end }}
+
+{{- /* Below, the namespace "" stands for the whole cluster. */}}
+{{- range $namespace := .Values.rbac.namespaces | default (list "") }}
+  {{- $profiles := list }}
+  {{- range $config.profiles }}
+    {{- if or (not $namespace) (has $namespace .namespaces) }}{{ $profiles = append $profiles . }}{{ end }}
+  {{- end }}
+  {{- /* A rule with no resourceNames would cover every Secret. */}}
+  {{- if $profiles }}
+    {{- $rules := include "rotorca.rules.tenant" (list $ $profiles) }}
+    {{- include "rotorca.grant" (merge (dict "name" (print $name ":secrets") "namespace" $namespace "rules" $rules) $self) }}
+  {{- end }}
+{{- end }}
+
+{{- if or $config.trustNamespaces $config.trustNamespaceSelector }}
+  {{- range $namespace := ternary (list "") $config.trustNamespaces (empty .Values.rbac.namespaces) }}
+    {{- $rules := include "rotorca.rules.trust" $ }}
+    {{- include "rotorca.grant" (merge (dict "name" (print $name ":trust") "namespace" $namespace "rules" $rules) $self) }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,153 @@
+# The installation's name, which starts the name of every Secret. Empty means
+# the release's name. Another name or namespace is another CA.
+name: ""
+
+image:
+  # Required. `make image IMAGE=REPOSITORY PUSH=1` builds and pushes one.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The kinds of credential. rotorca's rights are derived from this list.
+profiles:
+  - name: runner
+    # dnsNames: ["*.{namespace}.pod.{domain}"]
+    # role: server
+    # lifetime: 7d
+    # keyType: P-256
+    # pkcs12: false
+    # eager: false
+    # namespaces: [team-a]
+    # namespaceSelector: {matchLabels: {tenant: "true"}}
+
+# The service accounts that may call the shared service. Each one's namespace
+# gets a copy of the trust bundle, and must exist if rbac.namespaces is set.
+operators: []
+  # - serviceAccount: my-operator
+  #   namespace: my-system
+  #   profiles: [runner]
+  #   namespaces: [team-a]  # leave out for every namespace
+
+caLifetime: 90d
+# For profiles that name no lifetime.
+leafLifetime: 7d
+clusterDomain: cluster.local
+# Fixed at first start. Empty means the cluster domain.
+trustDomain: ""
+# Background writes a second. 0 means rotorca's default.
+writeLimit: 0
+
+# More namespaces that get a copy of the trust bundle, by list and by selector.
+trustNamespaces: []
+trustNamespaceSelector: {}
+# More objects whose caBundle rotorca keeps, as {kind, name}.
+caBundles: []
+# Annotate pods so that a changed Secret reaches them at once. Grants patch on pods.
+fastDelivery: false
+# Roll workloads that opt in. Grants patch on Deployments, StatefulSets and DaemonSets.
+restarts: false
+
+grpc:
+  enabled: true
+  # For each caller: requestsPerSecond, burst and concurrency.
+  callerLimits: {}
+
+podInjection:
+  enabled: true
+  # Pass over pods that name a profile of some other installation. When false,
+  # an unknown profile is a denial.
+  ownProfilesOnly: false
+  namespaceSelector: {}
+  failurePolicy: Fail
+  timeoutSeconds: 10
+
+rbac:
+  # Roles-only mode: rights in these namespaces, which must exist, and in no
+  # other. Empty means every namespace.
+  namespaces: []
+
+admissionPolicy:
+  # RBAC cannot restrict create by name or type. Without the policy, rotorca's
+  # account can obtain the token of any service account where it has rights.
+  enabled: true
+
+serviceAccount:
+  annotations: {}
+
+metrics:
+  # Serve /metrics over TLS, and only to authorized service accounts.
+  secure: false
+  # Who may read secure metrics, as {serviceAccount, namespace}.
+  readers: []
+  # One series for each Secret. When false, each profile's earliest expiry remains.
+  perSecret: true
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+    # For secure metrics, {name, key} of a Secret that holds a reader's token.
+    # Empty means Prometheus's own token file.
+    tokenSecret: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Added to every alert, for routing.
+    alertLabels: {}
+    # Where you publish docs/runbook.md. Each alert links to its entry there.
+    runbookURL: ""
+    # Names of alerts to leave out.
+    disabled: []
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach gRPC, beside the operators' namespaces.
+  grpcFrom: []
+  # Peers that may reach the metrics and the webhook. Empty means anyone.
+  metricsFrom: []
+  webhookFrom: []
+  # Egress rules; rotorca calls only the API server. Empty leaves egress open.
+  egress: []
+
+log:
+  level: info
+  format: json
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+# Empty spreads the replicas over nodes and zones where possible.
+topologySpreadConstraints: []
+affinity: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+env: []
