@@ -73,6 +73,13 @@ func (s Settings) validate(installation Installation) error {
 	return cmp.Or(validateIsolation(s.Profiles, s.ClusterDomain), s.Policy().Validate())
 }
 
+// ChooseTrustDomain returns the trust domain of a new installation: the one
+// configured, or if that is empty the cluster domain.
+func (s Settings) ChooseTrustDomain(configured string) (string, error) {
+	domain := normalizeDomain(cmp.Or(configured, s.ClusterDomain))
+	return domain, validateDomain("trust domain", domain)
+}
+
 // Equal reports whether two complete Settings say the same.
 func (s Settings) Equal(other Settings) bool {
 	return s.ClusterDomain == other.ClusterDomain && s.CALifetime == other.CALifetime &&

@@ -28,13 +28,11 @@ type State struct {
 // NewState returns the first State of an installation, from complete settings.
 // An empty trust domain means the cluster domain.
 func NewState(installation Installation, trustDomain string, settings Settings, authority ca.Authority) (*State, error) {
-	s := &State{
-		Installation: installation,
-		Revision:     1,
-		TrustDomain:  normalizeDomain(cmp.Or(trustDomain, settings.ClusterDomain)),
-		Settings:     settings,
-		Authority:    authority,
+	trustDomain, err := settings.ChooseTrustDomain(trustDomain)
+	if err != nil {
+		return nil, err
 	}
+	s := &State{Installation: installation, Revision: 1, TrustDomain: trustDomain, Settings: settings, Authority: authority}
 	if err := s.check(); err != nil {
 		return nil, err
 	}
@@ -87,11 +85,7 @@ func (i Installation) Read(ctx context.Context, store Store, ref Ref) (*State, *
 	if err != nil {
 		return nil, nil, err
 	}
-	size := 0
-	for _, value := range obj.Data {
-		size += len(value)
-	}
-	if size == 0 {
+	if obj.Empty() {
 		return nil, obj, fmt.Errorf("%s is empty: %w", ref, ErrNotFound)
 	}
 	state, err := i.decode(obj)

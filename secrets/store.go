@@ -134,6 +134,16 @@ func (o *Object) Version() uint64 {
 	return version
 }
 
+// Empty reports whether the object has no data, or only keys without values.
+func (o *Object) Empty() bool {
+	for _, value := range o.Data {
+		if len(value) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // SameData reports whether the object holds exactly data.
 func (o *Object) SameData(data map[string][]byte) bool {
 	return maps.EqualFunc(o.Data, data, slices.Equal)
