@@ -195,6 +195,18 @@ func (r *Rotator) Ready() <-chan struct{} { return r.ready }
 // Subscribe implements [api.Issuer].
 func (r *Rotator) Subscribe(ctx context.Context) <-chan api.Change { return r.changes.Subscribe(ctx) }
 
+// Secrets returns the latest change of every Secret that there is, as of the
+// watch. After a call of Subscribe, it gives a subscriber its starting point.
+func (r *Rotator) Secrets() []api.Change {
+	var changes []api.Change
+	for k, e := range r.inventory.snapshot() {
+		if e.obj != nil {
+			changes = append(changes, api.Change{Namespace: k.namespace, Profile: k.profile, Revision: e.revision()})
+		}
+	}
+	return changes
+}
+
 // NamespaceTriggers implements [api.Issuer]. The channel is read while Start runs.
 func (r *Rotator) NamespaceTriggers() chan<- api.NamespaceTrigger { return r.namespaceTriggers }
 
