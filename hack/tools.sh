@@ -12,6 +12,8 @@ export PATH=$tools/bin:$PATH
 setup_envtest=sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 envtest_kubernetes=1.34.1
 
+# conda-forge's prometheus has no promtool, so both come from the distribution.
+#
 # tool          conda-forge package       second source
 pins='
 kube-apiserver  kubernetes-server=1.34.3  envtest
@@ -22,8 +24,8 @@ golangci-lint   golangci-lint=2.12.2      go github.com/golangci/golangci-lint/v
 buf             buf=1.66.0                go github.com/bufbuild/buf/cmd/buf@v1.66.0
 ko              ko=0.18.1                 go github.com/google/ko@v0.18.1
 grpcurl         grpcurl=1.9.3             go github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
-promtool        prometheus=2.34.0         debian prometheus
-prometheus      prometheus=2.34.0         debian prometheus
+promtool        -                         debian prometheus
+prometheus      -                         debian prometheus
 java            openjdk=17                none
 openssl         openssl=3.6               none
 '
@@ -49,7 +51,7 @@ link() { [ -x "$2" ] && ln -sf "$2" "$tools/bin/$1"; } # TOOL PATH
 
 from_conda() { # TOOL PACKAGE
   local prefix=$tools/conda/${2/=/-}
-  command -v micromamba >/dev/null || return
+  [ "$2" != - ] && command -v micromamba >/dev/null || return
   [ -x "$prefix/bin/$1" ] || micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$2" || return
   link "$1" "$prefix/bin/$1"
 }
@@ -64,13 +66,18 @@ from_envtest() { # TOOL
     link "$1" "$dir/$1"
 }
 
-# The package is unpacked, not installed: that needs no root, and starts no service.
+# The package is unpacked, not installed, from package lists of its own: that
+# needs no root, changes nothing outside $tools, and starts no service.
 from_debian() { # TOOL PACKAGE
-  local dir=$tools/debian/$2
+  local dir=$tools/debian/$2 installed
+  local apt=(apt-get -qq -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir/lists" -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1)
   if [ ! -x "$dir/usr/bin/$1" ] && command -v apt-get >/dev/null; then
-    mkdir -p "$dir" && (cd "$dir" && apt-get download -qq "$2" && dpkg -x "$2"_*.deb . && rm "$2"_*.deb)
+    mkdir -p "$dir/lists/partial" &&
+      (cd "$dir" && "${apt[@]}" update && "${apt[@]}" download "$2" && dpkg -x "$2"_*.deb .)
+    rm -rf "$dir/lists" "$dir"/*.deb
   fi
-  link "$1" "$dir/usr/bin/$1" || link "$1" "$(PATH=${PATH//"$tools/bin:"/} command -v "$1")"
+  link "$1" "$dir/usr/bin/$1" && return
+  installed=$(PATH=${PATH//"$tools/bin:"/} command -v "$1") && link "$1" "$installed"
 }
 
 from_none() { return 1; }
@@ -102,5 +109,5 @@ done
 for tool in $missing; do
   echo "tools: could not install $tool: $(advice "$tool")" >&2
 done
-command -v micromamba >/dev/null || echo "tools: with micromamba on PATH, every tool comes from conda-forge" >&2
+command -v micromamba >/dev/null || echo "tools: with micromamba on PATH, all but Prometheus come from conda-forge" >&2
 exit 1
