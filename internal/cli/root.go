@@ -50,7 +50,7 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 		Example: `  rotorca serve --dir .rotorca --mint team-a,team-b
   rotorca status --dir .rotorca
   rotorca rotate --dir .rotorca --wait`,
-		Version:           version(),
+		Version:           buildVersion(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.prepare(cmd) },

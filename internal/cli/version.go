@@ -8,13 +8,13 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// release is set by the linker: -X github.com/rotorca/rotorca/internal/cli.release=v1.2.3
-var release string
+// version is set by the linker: -X github.com/rotorca/rotorca/internal/cli.version=v1.2.3
+var version string
 
-// version falls back on what the go command learnt from the module or from git.
-func version() string {
-	if release != "" {
-		return release
+// buildVersion falls back on what the go command learnt from the module or from git.
+func buildVersion() string {
+	if version != "" {
+		return version
 	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
@@ -28,7 +28,7 @@ func versionCommand() *cobra.Command {
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "rotorca %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "rotorca %s %s %s/%s\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}
