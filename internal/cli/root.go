@@ -68,6 +68,9 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 
 	root.AddCommand(
 		a.adoptCommand(),
+		a.rotateCommand(),
+		a.statusCommand(),
+		a.inspectCommand(),
 		versionCommand(),
 	)
 	return root

@@ -1,0 +1,62 @@
+// Package human writes times, counts and lists for people to read.
+package human
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Time writes t in UTC, to the second.
+func Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05Z") }
+
+// Relative writes t as "in 4d3h" or "20s ago".
+func Relative(t, now time.Time) string {
+	switch d := t.Sub(now); {
+	case d.Abs() < time.Second/2:
+		return "now"
+	case d > 0:
+		return "in " + Span(d)
+	default:
+		return Span(d.Abs()) + " ago"
+	}
+}
+
+// When writes t both ways: "2026-03-01 12:00:00Z (in 4d3h)".
+func When(t, now time.Time) string { return fmt.Sprintf("%s (%s)", Time(t), Relative(t, now)) }
+
+// Span writes d in its two largest units.
+func Span(d time.Duration) string {
+	const day = 24 * time.Hour
+	for _, u := range []struct {
+		large, small time.Duration
+		names        string
+	}{{day, time.Hour, "dh"}, {time.Hour, time.Minute, "hm"}, {time.Minute, time.Second, "ms"}} {
+		if d < u.large-time.Second/2 {
+			continue
+		}
+		d = d.Round(u.small)
+		if rest := d % u.large / u.small; rest != 0 {
+			return fmt.Sprintf("%d%c%d%c", d/u.large, u.names[0], rest, u.names[1])
+		}
+		return fmt.Sprintf("%d%c", d/u.large, u.names[0])
+	}
+	return fmt.Sprintf("%ds", d.Round(time.Second)/time.Second)
+}
+
+// Count writes "1 Secret" or "2 Secrets".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List joins up to ten items with commas, and counts the rest.
+func List(items []string) string {
+	const most = 10
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+}

@@ -1,0 +1,90 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/internal/printable"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+const (
+	managedByLabel = "app.kubernetes.io/managed-by"
+	managedByValue = "rotorca"
+)
+
+// A Cluster gives what an API server knows beyond a secrets.Store.
+type Cluster struct {
+	events  corev1client.EventsGetter
+	secrets metadata.Getter
+}
+
+// NewCluster returns the Cluster that config points to.
+func NewCluster(config *rest.Config) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Timeout = -1, time.Minute
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	meta, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{events: core, secrets: meta.Resource(corev1.SchemeGroupVersion.WithResource("secrets"))}, nil
+}
+
+// metadata lists the Secrets that are labelled as rotorca's without their data,
+// since CA Secrets are among them.
+func (c *Cluster) metadata(ctx context.Context, match secrets.Ref) ([]*secrets.Object, error) {
+	list, err := c.secrets.Namespace(match.Namespace).List(ctx, metav1.ListOptions{LabelSelector: managedByLabel + "=" + managedByValue})
+	if err != nil {
+		return nil, listError("Secrets", err)
+	}
+	objects := make([]*secrets.Object, len(list.Items))
+	for i, item := range list.Items {
+		objects[i] = &secrets.Object{Kind: secrets.KindSecret, ObjectMeta: item.ObjectMeta}
+	}
+	return objects, nil
+}
+
+// warnings returns the warning Events that package events recorded, oldest first.
+func (c *Cluster) warnings(ctx context.Context, installation secrets.Installation) ([]Warning, error) {
+	if c == nil {
+		return nil, nil
+	}
+	on := installation.TrustConfigMap()
+	selector := fields.Set{"involvedObject.kind": string(on.Kind), "involvedObject.name": on.Name, "type": corev1.EventTypeWarning}
+	list, err := c.events.Events(on.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+	if err != nil {
+		return nil, listError("Events", err)
+	}
+	warnings := make([]Warning, len(list.Items))
+	for i, e := range list.Items {
+		warnings[i] = Warning{
+			At: e.LastTimestamp.UTC(), Subject: printable.Line(e.InvolvedObject.FieldPath),
+			Reason: printable.Line(e.Reason), Message: printable.Line(e.Message),
+		}
+	}
+	slices.SortStableFunc(warnings, func(a, b Warning) int { return a.At.Compare(b.At) })
+	return warnings, nil
+}
+
+func listError(what string, err error) error {
+	reason := api.ErrUnavailable
+	if apierrors.IsForbidden(err) {
+		reason = api.ErrForbidden
+	}
+	return fmt.Errorf("%w: list %s: %w", reason, what, err)
+}
