@@ -146,16 +146,6 @@ func splitEndpoint(argument string) (host, port string, ok bool) {
 	return host, port, err == nil && host != "" && !strings.Contains(host, "/")
 }
 
-// readPEMFile stops just past the size limit, which the parsers then report.
-func readPEMFile(path string) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // the user names it
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close() //nolint:errcheck // only read
-	return io.ReadAll(io.LimitReader(file, pemfile.MaxSize+1))
-}
-
 // readCredentialDir returns those of a credential's files that exist, all from
 // one version of a mounted Secret.
 func readCredentialDir(dir string) (map[string][]byte, error) {

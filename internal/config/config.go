@@ -57,6 +57,8 @@ type CallerLimits struct {
 type CABundle struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
+	// Optional keeps the object's absence from holding up readiness.
+	Optional bool `json:"optional"`
 }
 
 // Load reads the file at path. Its errors name the file.

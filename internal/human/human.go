@@ -1,9 +1,11 @@
-// Package human writes times, counts and lists for people to read.
+// Package human writes times, counts, lists and tables for people to read.
 package human
 
 import (
 	"fmt"
+	"io"
 	"strings"
+	"text/tabwriter"
 	"time"
 )
 
@@ -59,4 +61,17 @@ func List(items []string) string {
 		return strings.Join(items, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+}
+
+// Section adds a title, and under it the lines that write gives, indented and
+// with their tab-separated columns aligned.
+func Section(out *strings.Builder, title string, write func(io.Writer)) {
+	var aligned strings.Builder
+	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	write(table)
+	_ = table.Flush() // a Builder cannot fail
+	fmt.Fprintf(out, "\n%s\n", title)
+	for line := range strings.Lines(aligned.String()) {
+		fmt.Fprintf(out, "  %s\n", strings.TrimRight(line, " \n"))
+	}
 }

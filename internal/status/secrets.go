@@ -23,7 +23,7 @@ func (v *view) assessSecrets(now time.Time) (managed, orphans []Secret) {
 	managed, orphans = []Secret{}, []Secret{}
 	failures := map[secrets.Ref]Warning{}
 	for _, w := range v.warnings {
-		if ref, ok := v.secretIn(w); ok && now.Sub(w.At) < recent && isFailure(w) {
+		if ref, ok := v.secretIn(w); ok && now.Sub(w.At) < recent {
 			failures[ref] = w
 		}
 	}
@@ -211,13 +211,4 @@ func (v *view) secretIn(w Warning) (secrets.Ref, bool) {
 	namespace, name, _ := strings.Cut(path, "/")
 	_, known := v.profileOf(name)
 	return secrets.Ref{Kind: secrets.KindSecret, Namespace: namespace, Name: name}, isSecret && known
-}
-
-// isFailure tells a write that failed from a warning about one that was made,
-// such as a repair.
-func isFailure(w Warning) bool {
-	return slices.Contains([]api.Reason{
-		api.ErrNamespaceNotFound, api.ErrNamespaceTerminating, api.ErrQuotaExceeded, api.ErrForbidden, api.ErrForeignSecret,
-		api.ErrCAUnusable, api.ErrClockSkew, api.ErrUnavailable, api.ErrInvalidRequest,
-	}, api.Reason(w.Reason))
 }

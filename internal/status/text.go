@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/rotorca/rotorca/internal/human"
@@ -31,11 +30,11 @@ func (r *Report) Text(detail Detail) string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s is %s.\nTrust domain %s, epoch %d, at %s.\n", r.Installation, r.verdict(), r.TrustDomain, r.Epoch, human.Time(r.Time))
 	bullets(&out, "Problems", slices.Concat(r.Problems, r.Unread))
-	section(&out, "Generations", r.writeGenerations)
-	section(&out, "Next", r.WriteNext)
-	section(&out, "Secrets", func(w io.Writer) { r.writeSecrets(w, detail) })
+	human.Section(&out, "Generations", r.writeGenerations)
+	human.Section(&out, "Next", r.WriteNext)
+	human.Section(&out, "Secrets", func(w io.Writer) { r.writeSecrets(w, detail) })
 	if len(r.Orphans) > 0 {
-		section(&out, "Orphans (no longer renewed; delete them when nothing mounts them)", r.writeOrphans)
+		human.Section(&out, "Orphans (no longer renewed; delete them when nothing mounts them)", r.writeOrphans)
 	}
 	var warnings []string
 	for _, w := range r.Warnings {
@@ -56,18 +55,6 @@ func (r *Report) verdict() string {
 		return "UNHEALTHY"
 	default:
 		return fmt.Sprintf("UNHEALTHY, in %d of %s", n, human.Count(len(r.Secrets), "Secret"))
-	}
-}
-
-// section aligns the tab-separated columns that write gives it.
-func section(out *strings.Builder, title string, write func(io.Writer)) {
-	var aligned strings.Builder
-	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	write(table)
-	_ = table.Flush() // a Builder cannot fail
-	fmt.Fprintf(out, "\n%s\n", title)
-	for line := range strings.Lines(aligned.String()) {
-		fmt.Fprintf(out, "  %s\n", strings.TrimRight(line, " \n"))
 	}
 }
 
