@@ -45,6 +45,10 @@ func (r *Rotator) followCA(ctx context.Context) {
 
 		var wait time.Duration
 		if err == nil {
+			if complaint != "" {
+				r.log.Info("The CA is in order again")
+				r.events.Record(corev1.EventTypeNormal, r.installation.CASecret().String(), "CAUsable", "The CA is in order again")
+			}
 			failures, complaint, wait = 0, "", r.untilNextLook(state)
 		} else {
 			failures++

@@ -1,14 +1,13 @@
 package rotator
 
 import (
-	"context"
 	"fmt"
 
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/rotorca/rotorca/internal/early"
-	"github.com/rotorca/rotorca/internal/events"
 	"github.com/rotorca/rotorca/secrets"
 )
 
@@ -24,7 +23,24 @@ func AddToManager(mgr manager.Manager, config Config) (*Rotator, error) {
 	if config.Registerer == nil {
 		config.Registerer = ctrlmetrics.Registry
 	}
-	store, err := secrets.NewKube(mgr.GetConfig())
+	r, err := NewInCluster(mgr.GetConfig(), config)
+	if err != nil {
+		return nil, err
+	}
+
+	if err = early.Add(mgr, r.Start); err == nil {
+		err = mgr.Add(manager.RunnableFunc(r.Lead)) // a plain runnable waits for the election
+	}
+	if err != nil {
+		return nil, fmt.Errorf("add the rotator to the manager: %w", err)
+	}
+	return r, nil
+}
+
+// NewInCluster is [New] in a cluster, with Events. It is for a program that has
+// no manager: call [Rotator.Start], and [Rotator.Lead] for each term as leader.
+func NewInCluster(cluster *rest.Config, config Config) (*Rotator, error) {
+	store, err := secrets.NewKube(cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -32,18 +48,6 @@ func AddToManager(mgr manager.Manager, config Config) (*Rotator, error) {
 	if err != nil {
 		return nil, err
 	}
-
-	err = early.Add(mgr, func(ctx context.Context) (err error) {
-		if r.events, err = events.Start(ctx, mgr.GetConfig(), r.installation); err != nil {
-			return err
-		}
-		return r.Start(ctx)
-	})
-	if err == nil {
-		err = mgr.Add(manager.RunnableFunc(r.Lead)) // a plain runnable waits for the election
-	}
-	if err != nil {
-		return nil, fmt.Errorf("add the rotator to the manager: %w", err)
-	}
+	r.cluster = cluster
 	return r, nil
 }

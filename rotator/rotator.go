@@ -24,6 +24,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
+	"k8s.io/client-go/rest"
 
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/internal/events"
@@ -39,7 +40,8 @@ type Rotator struct {
 	store        secrets.Store
 	log          logr.Logger
 	now          func() time.Time
-	events       *events.Recorder // set before Start
+	cluster      *rest.Config     // where Events go, or nil
+	events       *events.Recorder // Start sets it first
 	metrics      *metrics
 
 	started atomic.Bool
@@ -108,6 +110,12 @@ func (r *Rotator) Start(ctx context.Context) error {
 	}
 	defer r.metrics.register()()
 	defer r.tasks.stop()
+	if r.cluster != nil {
+		var err error
+		if r.events, err = events.Start(ctx, r.cluster, r.installation); err != nil {
+			return err
+		}
+	}
 
 	r.tasks.run(r.followCA)
 	r.tasks.run(r.followSettings)
