@@ -60,7 +60,7 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 	flags.StringVar(&a.dir, "dir", "", "keep the state in this `directory`, with no cluster")
 	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "use the cluster in this `file`")
 	flags.StringVar(&a.kubeContext, "context", "", "use the kubeconfig's context of this `name`")
-	flags.StringVar(&a.installation.Name, "name", "rotorca", "the installation's `name`, which starts the name of each of its objects")
+	flags.StringVar(&a.installation.Name, "name", defaultName, "the installation's `name`, which starts the name of each of its objects")
 	flags.StringVarP(&a.installation.Namespace, "namespace", "n", "", "the installation's `namespace` (default: the pod's own, else "+defaultNamespace+")")
 	choiceFlag(root, flags, &a.logFormat, "log-format", "", "`format` of the log; auto is text on a terminal", "auto", "text", "json")
 	choiceFlag(root, flags, &a.logLevel, "log-level", "", "least `level` to log", "info", "debug", "warn", "error")
@@ -68,6 +68,7 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 
 	root.AddCommand(
 		a.adoptCommand(),
+		a.serveCommand(),
 		a.rotateCommand(),
 		a.statusCommand(),
 		a.inspectCommand(),

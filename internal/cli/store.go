@@ -12,6 +12,7 @@ import (
 )
 
 const (
+	defaultName      = "rotorca"
 	defaultNamespace = "rotorca-system"
 	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 )

@@ -59,24 +59,32 @@ func (c *Cluster) metadata(ctx context.Context, match secrets.Ref) ([]*secrets.O
 	return objects, nil
 }
 
-// warnings returns the warning Events that package events recorded, oldest first.
+// warnings returns the warning Events that package events recorded, oldest
+// first, less those about the CA from before it was last reported usable.
 func (c *Cluster) warnings(ctx context.Context, installation secrets.Installation) ([]Warning, error) {
 	if c == nil {
 		return nil, nil
 	}
 	on := installation.TrustConfigMap()
-	selector := fields.Set{"involvedObject.kind": string(on.Kind), "involvedObject.name": on.Name, "type": corev1.EventTypeWarning}
+	selector := fields.Set{"involvedObject.kind": string(on.Kind), "involvedObject.name": on.Name}
 	list, err := c.events.Events(on.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
 		return nil, listError("Events", err)
 	}
-	warnings := make([]Warning, len(list.Items))
-	for i, e := range list.Items {
-		warnings[i] = Warning{
-			At: e.LastTimestamp.UTC(), Subject: printable.Line(e.InvolvedObject.FieldPath),
-			Reason: printable.Line(e.Reason), Message: printable.Line(e.Message),
+	var warnings []Warning
+	var usable time.Time
+	for _, e := range list.Items {
+		if e.Reason == "CAUsable" && e.LastTimestamp.After(usable) {
+			usable = e.LastTimestamp.Time
+		}
+		if e.Type == corev1.EventTypeWarning {
+			warnings = append(warnings, Warning{
+				At: e.LastTimestamp.UTC(), Subject: printable.Line(e.InvolvedObject.FieldPath),
+				Reason: printable.Line(e.Reason), Message: printable.Line(e.Message),
+			})
 		}
 	}
+	warnings = slices.DeleteFunc(warnings, func(w Warning) bool { return w.stopsCA(installation) && !w.At.After(usable) })
 	slices.SortStableFunc(warnings, func(a, b Warning) int { return a.At.Compare(b.At) })
 	return warnings, nil
 }
@@ -87,4 +95,11 @@ func listError(what string, err error) error {
 		reason = api.ErrForbidden
 	}
 	return fmt.Errorf("%w: list %s: %w", reason, what, err)
+}
+
+// stopsCA reports whether the warning is a replica's failure to keep the CA. A
+// replica records that once, however long it lasts.
+func (w Warning) stopsCA(installation secrets.Installation) bool {
+	failures := []api.Reason{api.ErrCAUnusable, api.ErrClockSkew, api.ErrForbidden, api.ErrQuotaExceeded, api.ErrUnavailable}
+	return w.Subject == installation.CASecret().String() && slices.Contains(failures, api.Reason(w.Reason))
 }

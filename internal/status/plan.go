@@ -11,8 +11,8 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
-// recent is how long a warning Event counts. A failure that goes on is recorded
-// again at least every five minutes.
+// recent is how long a warning Event counts. A failure to write a Secret is
+// recorded again at least every five minutes.
 const recent = 6 * time.Minute
 
 // grace is how long a leader may take over work that has fallen due.
@@ -35,7 +35,13 @@ func (v *view) report(now time.Time) *Report {
 	r.Secrets, r.Orphans = v.assessSecrets(now)
 	r.Next = steps(v.state, r, now)
 	for _, w := range v.warnings {
-		if _, tenants := v.secretIn(w); !tenants && now.Sub(w.At) < recent {
+		// A replica that was restarted never withdraws its complaint, so an old
+		// one is shown but does not count.
+		_, aboutTenant := v.secretIn(w)
+		switch stops, fresh := w.stopsCA(v.state.Installation), now.Sub(w.At) < recent; {
+		case stops && fresh:
+			r.Problems = append(r.Problems, fmt.Sprintf("a replica reported %s: %s", human.Relative(w.At, now), w.Message))
+		case stops, fresh && !aboutTenant:
 			r.Warnings = append(r.Warnings, w)
 		}
 	}

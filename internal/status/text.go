@@ -40,7 +40,7 @@ func (r *Report) Text(detail Detail) string {
 	for _, w := range r.Warnings {
 		warnings = append(warnings, fmt.Sprintf("%s, %s: %s", human.Relative(w.At, r.Time), w.Subject, w.Message))
 	}
-	bullets(&out, "Recent warnings", warnings)
+	bullets(&out, "Warnings", warnings)
 	bullets(&out, "Notes", r.Notes)
 	return out.String()
 }
