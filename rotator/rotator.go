@@ -146,7 +146,7 @@ func (r *Rotator) Lead(ctx context.Context) error {
 	defer context.AfterFunc(r.tasks.ctx, cancel)()
 
 	u := newUpkeep(r)
-	defer u.queue.ShutDown()
+	defer u.shutDown()
 	if !r.upkeep.CompareAndSwap(nil, u) {
 		return errors.New("the rotator is leading already")
 	}

@@ -27,7 +27,8 @@ const (
 // wait for a rotation's reissue to end.
 type upkeep struct {
 	*Rotator
-	queue priorityqueue.PriorityQueue[key]
+	queue    priorityqueue.PriorityQueue[key]
+	shutDown func() // the queue panics if it is shut down twice
 
 	mu       sync.Mutex
 	setbacks map[key]setback
@@ -40,7 +41,8 @@ type setback struct {
 }
 
 func newUpkeep(r *Rotator) *upkeep {
-	return &upkeep{Rotator: r, queue: priorityqueue.New[key](""), setbacks: map[key]setback{}}
+	queue := priorityqueue.New[key]("")
+	return &upkeep{Rotator: r, queue: queue, shutDown: sync.OnceFunc(queue.ShutDown), setbacks: map[key]setback{}}
 }
 
 // secretChanged tells subscribers and the leader's queue of a change in the inventory.
@@ -72,7 +74,7 @@ func (u *upkeep) add(k key, after time.Duration) {
 func (u *upkeep) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	defer u.queue.ShutDown()
+	defer u.shutDown()
 	running.Go(func() { u.dispatch(ctx, &running) })
 
 	var swept *terms
