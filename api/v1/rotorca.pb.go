@@ -534,7 +534,9 @@ type SignOperatorResponse struct {
 	// The leaf and then its bridges, as PEM. Present all of them.
 	Chain string `protobuf:"bytes,1,opt,name=chain,proto3" json:"chain,omitempty"`
 	// The trusted roots as PEM, oldest first. See WatchTrust before relying on them.
-	Bundle        string `protobuf:"bytes,2,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	Bundle string `protobuf:"bytes,2,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	// The generation that signed. Renew once WatchTrust reports a later one.
+	Generation    uint64 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +583,13 @@ func (x *SignOperatorResponse) GetBundle() string {
 		return x.Bundle
 	}
 	return ""
+}
+
+func (x *SignOperatorResponse) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
 }
 
 // WatchTrustRequest has no parameters.
@@ -870,10 +879,13 @@ const file_rotorca_proto_rawDesc = "" +
 	"\x13SignOperatorRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x18\n" +
 	"\aprofile\x18\x02 \x01(\tR\aprofile\x12\x10\n" +
-	"\x03csr\x18\x03 \x01(\fR\x03csr\"D\n" +
+	"\x03csr\x18\x03 \x01(\fR\x03csr\"d\n" +
 	"\x14SignOperatorResponse\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\tR\x05chain\x12\x16\n" +
-	"\x06bundle\x18\x02 \x01(\tR\x06bundle\"\x13\n" +
+	"\x06bundle\x18\x02 \x01(\tR\x06bundle\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\x04R\n" +
+	"generation\"\x13\n" +
 	"\x11WatchTrustRequest\":\n" +
 	"\x12WatchTrustResponse\x12$\n" +
 	"\x02ca\x18\x01 \x01(\v2\x14.rotorca.v1.CAStatusR\x02ca\"/\n" +

@@ -1,0 +1,181 @@
+// Package remote is the client of rotorca's shared service, and of a sidecar.
+//
+// A [Client] is an [api.Issuer], so a reconciler cannot tell it from a rotator
+// in its own process. It links neither cfssl nor controller-runtime.
+//
+//	issuer, err := remote.New(ctx, remote.Config{
+//		Address:   "rotorca.rotorca-system.svc:8443",
+//		CAFile:    "/var/run/rotorca-client/ca.crt",
+//		TokenFile: "/var/run/rotorca-client/token",
+//	})
+//
+// Operator keys are made in this process and never leave it. Their certificates
+// are renewed from half their life on, and keep working while the service is down.
+//
+// # Trust
+//
+// Over TCP, a root is trusted only while it is in CAFile. The service can take
+// a root away, so that a distrust takes effect at once, but can never add one:
+// whoever holds a leaked CA key can pose as the service. So CAFile must be a
+// copy that is kept current. Over a socket, trust comes from the service.
+package remote
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/rotorca/rotorca/api"
+	rotorcav1 "github.com/rotorca/rotorca/api/v1"
+	"github.com/rotorca/rotorca/internal/wire"
+)
+
+// A Client calls the service. It is safe for concurrent use.
+type Client struct {
+	life   context.Context
+	config Config
+	log    logr.Logger
+
+	token     *token // nil over a socket
+	trust     *trust
+	links     *links
+	operators *operators
+	feed      *feed
+
+	ready      chan struct{}
+	namespaces chan api.NamespaceTrigger
+	cas        chan api.CATrigger
+}
+
+var _ api.Issuer = (*Client)(nil)
+
+// New returns a client that works until ctx ends. It fails on a bad Config or an
+// unusable file, but not because the service is down: it connects in the
+// background, and again whenever it has to.
+func New(ctx context.Context, config Config) (*Client, error) {
+	c, err := newClient(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("configure the rotorca client: %w", err)
+	}
+	context.AfterFunc(ctx, c.links.close)
+	go c.followTrust(sync.OnceFunc(func() { close(c.ready) }))
+	go c.operators.run()
+	go api.ServeTriggers(ctx, c, c.namespaces, c.cas)
+	return c, nil
+}
+
+func newClient(ctx context.Context, config Config) (*Client, error) {
+	endpoints, err := config.endpoints()
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		life: ctx, config: config, log: config.Logger,
+		trust:      newTrust(endpoints[0].socket),
+		ready:      make(chan struct{}),
+		namespaces: make(chan api.NamespaceTrigger),
+		cas:        make(chan api.CATrigger),
+	}
+	c.links = &links{endpoints: endpoints, trust: c.trust, options: config.DialOptions}
+	c.operators = &operators{life: ctx, trust: c.trust, log: c.log, sign: c.signOperator}
+	c.feed = &feed{client: c, tried: make(chan struct{})}
+	if endpoints[0].socket {
+		return c, nil
+	}
+
+	if c.token, err = openToken(config.TokenFile); err != nil {
+		return nil, fmt.Errorf("the token: %w", err)
+	}
+	files := []*file{c.token.file}
+	if config.CAFile == "" {
+		err = c.trust.mount(config.CABundle)
+	} else {
+		var bundle *file
+		bundle, err = openFile(config.CAFile, c.trust.mount)
+		files = append(files, bundle)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the trust bundle: %w", err)
+	}
+	go poll(ctx, c.log, files)
+	return c, nil
+}
+
+// Ready returns a channel that the client closes when the service has first
+// accepted it and has a CA. Calls need not wait for that.
+func (c *Client) Ready() <-chan struct{} { return c.ready }
+
+// Ensure implements [api.Issuer]. Each one is a call to the service.
+func (c *Client) Ensure(ctx context.Context, req api.Request) (api.Result, error) {
+	if err := req.Validate(); err != nil {
+		return api.Result{}, err
+	}
+	in := &rotorcav1.EnsureRequest{Namespace: req.Namespace, Profile: req.Profile}
+	if req.MinValidity != 0 {
+		in.MinValidity = durationpb.New(req.MinValidity)
+	}
+	var out *rotorcav1.EnsureResponse
+	err := c.call(ctx, func(ctx context.Context, service rotorcav1.IssuerServiceClient) (err error) {
+		out, err = service.Ensure(ctx, in)
+		return err
+	})
+	if err != nil {
+		return api.Result{}, err
+	}
+	res, err := wire.ToResult(out)
+	if err != nil {
+		return api.Result{}, err
+	}
+	res.Operator = operator{c.operators, secret{req.Namespace, res.Profile}}
+	return res, nil
+}
+
+// Release implements [api.Issuer].
+func (c *Client) Release(ctx context.Context, req api.Request) error {
+	if err := req.Validate(); err != nil {
+		return err
+	}
+	return c.call(ctx, func(ctx context.Context, service rotorcav1.IssuerServiceClient) error {
+		_, err := service.Release(ctx, &rotorcav1.ReleaseRequest{Namespace: req.Namespace, Profile: req.Profile})
+		return err
+	})
+}
+
+// ValidateCA implements [api.Issuer]. Over TCP, the bundle is the service's word
+// alone, and no substitute for the mounted one.
+func (c *Client) ValidateCA(ctx context.Context) (api.CAStatus, error) {
+	var out *rotorcav1.ValidateCAResponse
+	err := c.call(ctx, func(ctx context.Context, service rotorcav1.IssuerServiceClient) (err error) {
+		out, err = service.ValidateCA(ctx, &rotorcav1.ValidateCARequest{})
+		return err
+	})
+	if err != nil {
+		return api.CAStatus{}, err
+	}
+	return wire.ToCA(out.GetCa()), nil
+}
+
+// Subscribe implements [api.Issuer], for the Secrets that the caller may use.
+// The first call waits for one attempt to open the stream. What changes while the
+// stream is down is reported once it is back, and a Secret that the caller may
+// no longer see is reported as gone.
+func (c *Client) Subscribe(ctx context.Context) <-chan api.Change { return c.feed.subscribe(ctx) }
+
+// NamespaceTriggers implements [api.Issuer].
+func (c *Client) NamespaceTriggers() chan<- api.NamespaceTrigger { return c.namespaces }
+
+// CATriggers implements [api.Issuer].
+func (c *Client) CATriggers() chan<- api.CATrigger { return c.cas }
+
+// A secret names a Secret, and so an operator credential.
+type secret struct{ namespace, profile string }
+
+var errStopped = fmt.Errorf("%w: the client has stopped", api.ErrUnavailable)
+
+// malformed reports an answer that cannot be used.
+func malformed(err error) error {
+	return fmt.Errorf("%w: the service's answer is malformed: %w", api.ErrUnavailable, err)
+}
