@@ -1,0 +1,108 @@
+package bench
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/rotator"
+	"github.com/rotorca/rotorca/secrets"
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+// A replica is a leading rotator in this process, with the default
+// configuration but for a write limit that never binds.
+type replica struct {
+	*rotator.Rotator
+	meter
+	stop func()
+}
+
+// start returns once the replica is ready.
+func (r *rig) start(b *testing.B, name string) *replica {
+	b.Helper()
+	config, meter := r.metered()
+	store, err := secrets.NewKube(config)
+	cluster.Must(b, err)
+	rot, err := rotator.New(store, rotator.Config{Name: name, Namespace: home, WriteLimit: 1e6})
+	cluster.Must(b, err)
+
+	ctx, cancel := context.WithCancel(b.Context())
+	var running sync.WaitGroup
+	for _, run := range []func(context.Context) error{rot.Start, rot.Lead} {
+		running.Go(func() {
+			if err := run(ctx); err != nil {
+				b.Error(err)
+			}
+		})
+	}
+	stop := func() {
+		cancel()
+		running.Wait()
+	}
+	b.Cleanup(stop)
+	cluster.Receive(b, rot.Ready())
+	return &replica{rot, meter, stop}
+}
+
+func (r *replica) ensure(ctx context.Context, i int) error {
+	_, err := r.Ensure(ctx, api.Request{Namespace: tenant(i)})
+	return err
+}
+
+// model returns a Secret as the replica now writes them.
+func (r *replica) model(b *testing.B) *corev1.Secret {
+	b.Helper()
+	secret, err := r.Secret(b.Context(), api.Request{Namespace: tenant(0)})
+	cluster.Must(b, err)
+	return secret
+}
+
+// rotate asks for a rotation, calls meanwhile if it is not nil, and returns how
+// long it was until the first n Secrets had all been written, each once.
+func (r *replica) rotate(b *testing.B, kind ca.Rotation, n int, meanwhile func(done <-chan struct{})) time.Duration {
+	b.Helper()
+	ctx, cancel := context.WithTimeout(b.Context(), 10*time.Minute)
+	defer cancel()
+	changes, before, began := r.Subscribe(ctx), r.tenants.Load(), time.Now()
+	_, err := r.Installation().RequestRotation(ctx, r.Store(), kind, began)
+	cluster.Must(b, err)
+
+	var took time.Duration
+	done, last := make(chan struct{}), tenant(n-1)
+	go func() {
+		defer close(done)
+		reissued := map[string]bool{}
+		for change := range changes {
+			if change.Namespace <= last {
+				reissued[change.Namespace] = true
+			}
+			if len(reissued) == n {
+				took = time.Since(began)
+				return
+			}
+		}
+	}()
+	if meanwhile != nil {
+		meanwhile(done)
+	}
+	<-done
+	cluster.Must(b, ctx.Err())
+	if meanwhile == nil {
+		r.expectRequests(b, before, n)
+	}
+	return took
+}
+
+// expectRequests fails unless there have been n requests about tenants since the count was before.
+func (r *replica) expectRequests(b *testing.B, before int64, n int) {
+	b.Helper()
+	if got := r.tenants.Load() - before; got != int64(n) {
+		b.Fatalf("%d requests about tenants, want %d", got, n)
+	}
+}
