@@ -1,13 +1,16 @@
 package secrets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -65,7 +68,7 @@ func (d *Dir) List(ctx context.Context, match Ref) ([]*Object, error) {
 	for _, ref := range refs {
 		obj, err := d.Get(ctx, ref)
 		switch {
-		case errors.Is(err, ErrNotFound):
+		case errors.Is(err, ErrNotFound), errors.Is(err, syscall.ENOTDIR): // a stray file is no object
 		case err != nil:
 			return nil, err
 		case obj.Kind != match.Kind:
@@ -78,6 +81,9 @@ func (d *Dir) List(ctx context.Context, match Ref) ([]*Object, error) {
 
 // Put implements [Store].
 func (d *Dir) Put(ctx context.Context, obj *Object) (*Object, error) {
+	if size := obj.size(); size > corev1.MaxSecretSize {
+		return nil, fmt.Errorf("%w: %s has %d bytes, and the limit is %d", api.ErrInvalidRequest, obj.Ref(), size, corev1.MaxSecretSize)
+	}
 	for key := range obj.Data {
 		if len(validation.IsConfigMapKey(key)) > 0 || strings.HasPrefix(key, ".") {
 			return nil, fmt.Errorf("%w: %s: key %.70q cannot be a file's name", api.ErrInvalidRequest, obj.Ref(), key)
@@ -97,14 +103,19 @@ func (d *Dir) Put(ctx context.Context, obj *Object) (*Object, error) {
 
 // Delete implements [Store].
 func (d *Dir) Delete(ctx context.Context, obj *Object) error {
-	return d.swap(ctx, "delete", obj, func(path string) error { return deleteObject(path, obj) })
+	return d.swap(ctx, "delete", obj, func(path string) error {
+		if obj.ResourceVersion == "" { // which only an absent object matches
+			return fs.ErrNotExist
+		}
+		return deleteObject(path, obj)
+	})
 }
 
 // swap calls change with the object locked, if it still has obj's version.
 func (d *Dir) swap(ctx context.Context, verb string, obj *Object, change func(path string) error) error {
 	ref := obj.Ref()
 	path, err := d.path(ref)
-	if err != nil {
+	if err = cmp.Or(ref.writable(), err); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -149,10 +160,11 @@ func lock(ctx context.Context, path string, retry time.Duration) (unlock func(),
 
 // path returns an object's directory. No valid name can lead out of the root.
 func (d *Dir) path(ref Ref) (string, error) {
-	err := validateLabel("namespace", ref.Namespace)
 	if ref.Kind == KindNamespace {
-		err = validateLabel("namespace", ref.Name)
-	} else if err == nil && len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
+		ref = Ref{Kind: KindNamespace, Namespace: ref.Name}
+	}
+	err := validateLabel("namespace", ref.Namespace)
+	if err == nil && ref.Kind != KindNamespace && len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
 		err = fmt.Errorf("%.70q is not the name of a %s", ref.Name, ref.Kind)
 	}
 	if err != nil {
@@ -163,6 +175,9 @@ func (d *Dir) path(ref Ref) (string, error) {
 
 // candidates returns the names under which matching objects may be stored.
 func (d *Dir) candidates(match Ref) ([]Ref, error) {
+	if match.Kind == KindNamespace {
+		match.Namespace = match.Name
+	}
 	namespaces, err := children(d.root, match.Namespace)
 	if err != nil {
 		return nil, err
@@ -222,7 +237,8 @@ func classifyFile(verb string, ref Ref, err error) error {
 }
 
 // Watch implements [Store] by polling: four times a second, or less often if
-// that would take over a twentieth of a core.
+// that would take over a twentieth of a core. If match has no Name, a deletion
+// shows only as an absence from the next list.
 func (d *Dir) Watch(ctx context.Context, match Ref, w Watcher) error {
 	reported := map[Ref]string{} // the version of each deletion that w knows of
 	for first := true; ; first = false {
@@ -240,6 +256,8 @@ func (d *Dir) Watch(ctx context.Context, match Ref, w Watcher) error {
 			if err == nil && reported[ref] != gone.ResourceVersion {
 				if reported[ref] = gone.ResourceVersion; !first {
 					w.Deleted(gone)
+					// The list may be from just before the deletion.
+					objects = slices.DeleteFunc(objects, func(obj *Object) bool { return obj.Ref() == ref && obj.Version() <= gone.Version() })
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -72,11 +73,30 @@ func writeObject(path string, obj *Object) error {
 	for name, content := range obj.Data {
 		files[name] = content
 	}
+	if err := hideStrays(path, files); err != nil {
+		return err
+	}
 	if err := atomicdir.Write(path, files, fileMode); err != nil {
 		return err
 	}
 	if err := os.Remove(sibling(path, "deleted")); !errors.Is(err, fs.ErrNotExist) {
 		return err
+	}
+	return nil
+}
+
+// hideStrays gives a dot to each file that somebody else put among an object's.
+// Left as it is, it would read as a key that no write can remove.
+func hideStrays(path string, wanted map[string][]byte) error {
+	entries, _ := os.ReadDir(path) // if this matters, the write fails too
+	for _, entry := range entries {
+		name := entry.Name()
+		if _, ok := wanted[name]; ok || entry.IsDir() || strings.HasPrefix(name, ".") || atomicdir.Wrote(path, name) {
+			continue
+		}
+		if err := os.Rename(filepath.Join(path, name), sibling(filepath.Join(path, name), "stray-"+rand.Text()[:8])); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -82,6 +82,9 @@ func (k *Kube) Get(ctx context.Context, ref Ref) (*Object, error) {
 // Put implements [Store].
 func (k *Kube) Put(ctx context.Context, obj *Object) (*Object, error) {
 	ref := obj.Ref()
+	if err := ref.writable(); err != nil {
+		return nil, err
+	}
 	if obj.ResourceVersion == "" {
 		return k.do(ctx, "create", ref, k.request(http.MethodPost, ref).Body(toKube(obj)))
 	}
@@ -90,6 +93,9 @@ func (k *Kube) Put(ctx context.Context, obj *Object) (*Object, error) {
 
 // Delete implements [Store].
 func (k *Kube) Delete(ctx context.Context, obj *Object) error {
+	if err := obj.Ref().writable(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	options := metav1.NewRVDeletionPrecondition(obj.ResourceVersion)

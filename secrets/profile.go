@@ -34,7 +34,7 @@ type Profile struct {
 	// DNSNames are up to 32 templates, in which {namespace} stands for the
 	// tenant's namespace and {domain} for the cluster domain. A name without
 	// {namespace} needs Namespaces. Nil means *.{namespace}.pod.{domain}.
-	DNSNames []string `json:"dnsNames,omitempty"`
+	DNSNames []string `json:"dnsNames,omitzero"`
 
 	// Role is server, client or peer. Empty means server. The other two can
 	// call out, so they need Namespaces or NamespaceSelector.
@@ -54,7 +54,7 @@ type Profile struct {
 
 	// Namespaces and NamespaceSelector limit where it is issued. If both are
 	// set, both must match. If neither is, any namespace is allowed.
-	Namespaces        []string              `json:"namespaces,omitempty"`
+	Namespaces        []string              `json:"namespaces,omitzero"`
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 }
 

@@ -22,6 +22,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/rotorca/rotorca/api"
 )
 
 // The two failures on which a Store's callers branch. Any other error from a
@@ -115,6 +117,13 @@ func (r Ref) String() string {
 	return fmt.Sprintf("%s %s/%s", r.Kind, r.Namespace, r.Name)
 }
 
+func (r Ref) writable() error {
+	if r.Kind != KindSecret && r.Kind != KindConfigMap {
+		return fmt.Errorf("%w: %s: only Secrets and ConfigMaps can be written", api.ErrInvalidRequest, r)
+	}
+	return nil
+}
+
 // An Object is what Secrets, ConfigMaps and Namespaces have in common. One
 // that came from a Store may be shared, and must not be changed.
 type Object struct {
@@ -147,6 +156,13 @@ func (o *Object) Empty() bool {
 // SameData reports whether the object holds exactly data.
 func (o *Object) SameData(data map[string][]byte) bool {
 	return maps.EqualFunc(o.Data, data, slices.Equal)
+}
+
+func (o *Object) size() (bytes int) {
+	for _, value := range o.Data {
+		bytes += len(value)
+	}
+	return bytes
 }
 
 // Secret returns a deep copy of the object as a Secret.

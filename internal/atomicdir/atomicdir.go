@@ -52,21 +52,18 @@ func Write(dir string, files map[string][]byte, mode fs.FileMode) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		name := entry.Name()
-		if _, wanted := files[name]; !wanted && name != dataLink && name != filepath.Base(version) && ours(dir, name) {
+		if _, wanted := files[name]; !wanted && name != dataLink && name != filepath.Base(version) && Wrote(dir, name) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
 		}
 	}
 	return errors.Join(err, syncDir(dir))
 }
 
-// ours reports whether an entry is one that Write made. Others are left alone.
-func ours(dir, name string) bool {
-	return strings.HasPrefix(name, "..") || isLink(dir, name)
-}
-
-func isLink(dir, name string) bool {
+// Wrote reports whether an entry of dir is one that Write made. Write leaves the
+// others alone, unless it needs their names.
+func Wrote(dir, name string) bool {
 	target, _ := os.Readlink(filepath.Join(dir, name))
-	return target == filepath.Join(dataLink, name)
+	return strings.HasPrefix(name, "..") || target == filepath.Join(dataLink, name)
 }
 
 func fill(version string, files map[string][]byte, mode fs.FileMode) error {
