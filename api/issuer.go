@@ -39,8 +39,8 @@ type Issuer interface {
 	ValidateCA(ctx context.Context) (CAStatus, error)
 
 	// Subscribe reports changes to Secrets from now on. The issuer closes the
-	// channel when ctx ends. A slow reader delays nobody, and gets only the
-	// latest change of each Secret.
+	// channel when ctx ends. A slow reader delays nobody. It may miss
+	// changes, but never the latest of each Secret.
 	Subscribe(ctx context.Context) <-chan Change
 
 	// NamespaceTriggers offers Ensure as a channel. Callers send; nobody closes.

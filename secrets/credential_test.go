@@ -1,0 +1,189 @@
+package secrets_test
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/internal/pemfile"
+	"github.com/rotorca/rotorca/mtls"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+func parse(obj *secrets.Object) (*mtls.Credential, error) {
+	return mtls.ParseCredential(obj.Data["tls.crt"], obj.Data["tls.key"], obj.Data["ca.crt"])
+}
+
+// edited returns a deep copy of obj that change has been applied to.
+func edited(obj *secrets.Object, change func(*secrets.Object)) *secrets.Object {
+	secret := obj.Secret()
+	obj = &secrets.Object{Kind: obj.Kind, ObjectMeta: secret.ObjectMeta, Type: secret.Type, Data: secret.Data}
+	change(obj)
+	return obj
+}
+
+func TestMint(t *testing.T) {
+	state := rotated(newState(), ca.Rotate)
+	old := mint(t, state, "team-a", nil).AsReleased()
+	old.ResourceVersion, old.Labels["team"], old.Annotations["note"], old.Data["extra"] = "7", "a", "kept", []byte("x")
+	obj, finding, err := state.Mint("team-a", state.Profiles[0], old, start)
+	check(t, err)
+
+	if obj.Ref().String() != "Secret team-a/rotorca-runner" || obj.Type != corev1.SecretTypeTLS || len(obj.Data) != 3 ||
+		!installation.Owns(obj) || obj.Released() || obj.Labels["app.kubernetes.io/managed-by"] != "rotorca" ||
+		obj.ResourceVersion != "7" || obj.Labels["team"] != "a" || obj.Annotations["note"] != "kept" {
+		t.Errorf("got %s of type %s with %d keys and %+v", obj.Ref(), obj.Type, len(obj.Data), obj.ObjectMeta)
+	}
+	if !old.Released() || bytes.Equal(obj.Data["tls.key"], old.Data["tls.key"]) {
+		t.Error("the old Secret was changed, or its key was used again")
+	}
+	if (secrets.Installation{Name: "rotorca", Namespace: "elsewhere"}).Owns(obj) {
+		t.Error("a second installation owns it")
+	}
+	c := must(parse(obj))
+	if c.Identity().String() != "spiffe://cluster.local/ns/team-a/server/runner" || len(c.Chain()) != 2 || len(c.Roots()) != 2 ||
+		!slices.Equal(c.Leaf().DNSNames, []string{"*.team-a.pod.cluster.local"}) {
+		t.Errorf("got %s for %v", c, c.Leaf().DNSNames)
+	}
+	if finding != state.Examine(obj, state.Profiles[0]) || !finding.NotAfter.Equal(start.Add(7*day)) ||
+		finding.Revision == old.Revision() || validation.IsValidLabelValue(finding.Revision) != nil {
+		t.Errorf("got %+v", finding)
+	}
+}
+
+func TestMintSaysWhoIsAtFault(t *testing.T) {
+	state := newState(secrets.Profile{DNSNames: []string{"db-{namespace}.test"}})
+	if _, _, err := state.Mint(strings.Repeat("a", 63), state.Profiles[0], nil, start); !errors.Is(err, api.ErrInvalidRequest) {
+		t.Errorf("a namespace too long for its name: %v", err)
+	}
+	if _, _, err := state.Mint("a", state.Profiles[0], nil, start.Add(91*day)); !errors.Is(err, api.ErrCAUnusable) {
+		t.Errorf("an expired CA: %v", err)
+	}
+}
+
+func TestExamineFindsWhatATenantChanged(t *testing.T) {
+	state := rotated(newState(secrets.Profile{PKCS12: true}), ca.Rotate)
+	good, neighbour, stranger := mint(t, state, "team-a", nil), mint(t, state, "team-b", nil), mint(t, newState(), "team-a", nil)
+	set := func(key string, value []byte) func(*secrets.Object) {
+		return func(obj *secrets.Object) { obj.Data[key] = value }
+	}
+	for name, test := range map[string]struct {
+		change func(*secrets.Object)
+		want   ca.Cause
+	}{
+		"a label of its own":      {func(obj *secrets.Object) { obj.Labels["team"] = "a" }, ""},
+		"emptied":                 {func(obj *secrets.Object) { obj.Data = nil }, ca.Damaged},
+		"a key for a certificate": {set("tls.crt", good.Data["tls.key"]), ca.Damaged},
+		"no bridge":               {set("tls.crt", pemfile.EncodeCertificates(must(parse(good)).Leaf())), ca.Damaged},
+		"another key":             {set("tls.key", neighbour.Data["tls.key"]), ca.Damaged},
+		"another keystore":        {set("keystore.p12", neighbour.Data["keystore.p12"]), ca.Damaged},
+		"another password":        {set("password", []byte("changed")), ca.Damaged},
+		"an extra key":            {set("extra", nil), ca.Damaged},
+		"an extra root":           {set("ca.crt", slices.Concat(good.Data["ca.crt"], stranger.Data["ca.crt"])), ca.TrustChanged},
+		"a neighbour's contents":  {func(obj *secrets.Object) { obj.Data = neighbour.Data }, ca.Damaged},
+		"another CA's contents":   {func(obj *secrets.Object) { obj.Data = stranger.Data }, ca.Untrusted},
+		"immutable":               {func(obj *secrets.Object) { obj.Immutable = true }, ca.Damaged},
+		"another type":            {func(obj *secrets.Object) { obj.Type = corev1.SecretTypeOpaque }, ca.Damaged},
+		"no labels":               {func(obj *secrets.Object) { obj.Labels = nil }, ca.Damaged},
+	} {
+		obj := edited(good, test.change)
+		if got := state.Examine(obj, state.Profiles[0]).Cause; got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+		if repaired := mint(t, state, "team-a", obj); state.Examine(repaired, state.Profiles[0]).Cause != "" {
+			t.Errorf("%s: the repair would need a repair", name)
+		}
+	}
+}
+
+func TestExamineFindsWhatTheStateChanged(t *testing.T) {
+	state := rotated(newState(), ca.Rotate)
+	obj := mint(t, state, "team-a", nil)
+	for want, later := range map[ca.Cause]*secrets.State{
+		ca.Rotated:      rotated(state, ca.Rotate),
+		ca.Untrusted:    rotated(state, ca.RotateAndDistrustNow),
+		ca.TrustChanged: stepped(state, state.Authority, state.Authority.RetiresAt(0)),
+	} {
+		if got := later.Examine(obj, state.Profiles[0]).Cause; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	for _, p := range []secrets.Profile{
+		{Lifetime: time.Hour}, {KeyType: ca.P384}, {PKCS12: true}, {DNSNames: []string{"db.{namespace}.svc"}},
+		{Role: mtls.RolePeer, Namespaces: []string{"team-a"}},
+	} {
+		if got := state.Examine(obj, newState(p).Profiles[0]).Cause; got != ca.ProfileChanged {
+			t.Errorf("%+v: got %q", p, got)
+		}
+	}
+}
+
+// Examine passes one value of each key, and no other.
+func FuzzExamine(f *testing.F) {
+	state := must(decode(readSample(f, "ca-secret.yaml")))
+	good, p := readSample(f, "tenant-secret.yaml"), must(state.Profile("java"))
+	for key, value := range good.Data {
+		f.Add(key, value)
+		f.Add(key, value[:len(value)-1])
+	}
+	f.Fuzz(func(t *testing.T, key string, value []byte) {
+		obj := edited(good, func(obj *secrets.Object) { obj.Data[key] = value })
+		if finding := state.Examine(obj, p); (finding.Cause == "") != obj.SameData(good.Data) || finding.Revision == "" {
+			t.Errorf("got %+v", finding)
+		}
+	})
+}
+
+func TestKeystoresHoldWhatThePEMFilesDo(t *testing.T) {
+	for _, keyType := range []ca.KeyType{ca.P256, ca.P384, ca.Ed25519, ca.RSA2048} {
+		state := rotated(newState(secrets.Profile{PKCS12: true, KeyType: keyType}), ca.Rotate)
+		obj := mint(t, state, "team-a", nil)
+		c := must(parse(obj))
+		key, leaf, bridges, err := pkcs12.DecodeChain(obj.Data["keystore.p12"], string(obj.Data["password"]))
+		check(t, err)
+		roots := must(pkcs12.DecodeTrustStore(obj.Data["truststore.p12"], string(obj.Data["truststore-password"])))
+		same := func(a, b []*x509.Certificate) bool { return slices.EqualFunc(a, b, (*x509.Certificate).Equal) }
+		if !same(append([]*x509.Certificate{leaf}, bridges...), c.Chain()) || !same(roots, c.Roots()) ||
+			!bytes.Equal(must(x509.MarshalPKCS8PrivateKey(key)), must(x509.MarshalPKCS8PrivateKey(c.TLSCertificate().PrivateKey))) {
+			t.Errorf("%s: the keystores differ from the PEM files", keyType)
+		}
+		// Examine encodes them again, here after a restart, and compares bytes.
+		restarted := must(decode(must(state.Encode(secrets.KindSecret, nil))))
+		if cause := restarted.Examine(obj, state.Profiles[0]).Cause; cause != "" {
+			t.Errorf("%s: %s", keyType, cause)
+		}
+	}
+}
+
+func TestKeystorePasswordIsStable(t *testing.T) {
+	state := newState(secrets.Profile{PKCS12: true})
+	first := mint(t, state, "team-a", nil)
+	password := func(obj *secrets.Object) string { return string(obj.Data["password"]) }
+	renewed := mint(t, state, "team-a", first)
+	if !bytes.Equal(renewed.Data["truststore.p12"], first.Data["truststore.p12"]) {
+		t.Error("a renewal changed the truststore")
+	}
+	for name, obj := range map[string]*secrets.Object{
+		"a renewal":            renewed,
+		"a rotation":           mint(t, rotated(state, ca.Rotate), "team-a", first),
+		"the loss of one copy": mint(t, state, "team-a", edited(first, func(obj *secrets.Object) { delete(obj.Data, "password") })),
+	} {
+		if password(obj) != password(first) {
+			t.Errorf("%s changed the password", name)
+		}
+	}
+	unusable := &secrets.Object{Data: map[string][]byte{"password": []byte("pässword\n")}}
+	if fresh := password(mint(t, state, "team-a", unusable)); len(fresh) < 20 || fresh == password(first) {
+		t.Errorf("a new password is %q", fresh)
+	}
+}

@@ -1,0 +1,158 @@
+package secrets_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/mtls"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+// complete takes profiles as the items of a YAML list in flow style.
+func complete(profiles string) (secrets.Settings, error) {
+	var s secrets.Settings
+	if err := yaml.Unmarshal([]byte("["+profiles+"]"), &s.Profiles); err != nil {
+		return s, err
+	}
+	return s.Complete(installation)
+}
+
+func TestDefaults(t *testing.T) {
+	want := secrets.Settings{ClusterDomain: "cluster.local", CALifetime: 90 * day, Profiles: []secrets.Profile{{
+		Name: "runner", DNSNames: []string{"*.{namespace}.pod.{domain}"}, Role: mtls.RoleServer, Lifetime: 7 * day, KeyType: ca.P256,
+	}}}
+	if got := must(secrets.Settings{}.Complete(installation)); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestCompleteNormalizesACopy(t *testing.T) {
+	given := secrets.Settings{ClusterDomain: "Example.ORG.", Profiles: []secrets.Profile{{DNSNames: []string{"DB.{namespace}.svc."}}}}
+	got := must(given.Complete(installation))
+	if got.ClusterDomain != "example.org" || got.Profiles[0].DNSNames[0] != "db.{namespace}.svc" || given.Profiles[0].DNSNames[0][0] != 'D' {
+		t.Errorf("got %+v from %+v", got, given)
+	}
+}
+
+func TestProfileValidation(t *testing.T) {
+	for _, test := range []struct{ profiles, want string }{
+		{`{name: db, lifetime: 10s, keyType: RSA-4096, pkcs12: true, eager: true}, {lifetime: 30d}`, ""},
+		{`{role: client, dnsNames: [], namespaces: [a]}`, ""},
+		{`{role: peer, namespaceSelector: {matchLabels: {team: a}}}`, ""},
+		{`{name: Runner}`, `name "Runner"`},
+		{`{name: ../up}`, `name "../up"`},
+		{`{name: ca}`, "reserved"},
+		{`{name: trust}`, "reserved"},
+		{`{name: ` + strings.Repeat("a", 56) + `}`, "Secret name"},
+		{`{name: runner}, {}`, "used twice"},
+		{strings.Repeat(`{},`, 65), "65 profiles"},
+		{`{name: db, dnsName: [a]}`, `profile "db": unknown field "dnsName"`},
+		{`{Lifetime: 1h}`, `unknown field "Lifetime"`},
+		{`{role: operator}`, `role "operator"`},
+		{`{role: service}`, `role "service"`},
+		{`{role: client}`, "must be restricted"},
+		{`{role: peer, namespaceSelector: {}}`, "must be restricted"},
+		{`{lifetime: 0s}`, "under the minimum"},
+		{`{lifetime: 9s}`, "under the minimum"},
+		{`{lifetime: -1h}`, "under the minimum"},
+		{`{lifetime: 10500ms}`, "whole number of seconds"},
+		{`{lifetime: 31d}`, "under three times"},
+		{`{lifetime: 11y}`, "over the limit"},
+		{`{lifetime: soon}`, `lifetime: "soon" is not a duration`},
+		{`{lifetime: 3600}`, "lifetime"},
+		{`{keyType: RSA-1024}`, `key type "RSA-1024"`},
+		{`{namespaces: []}`, "namespaces is empty"},
+		{`{namespaces: [Team]}`, `namespace "Team"`},
+		{`{namespaces: [` + strings.Repeat(strings.Repeat("a", 60)+",", 9000) + `]}`, "use a namespaceSelector"},
+		{`{namespaceSelector: {matchExpressions: [{key: a, operator: Near}]}}`, "namespaceSelector"},
+		{`{dnsNames: []}`, "dnsNames is empty"},
+		{`{dnsNames: [` + strings.Repeat(`"{namespace}.test",`, 33) + `]}`, "limit is 32"},
+		{`{dnsNames: ["{pod}.{namespace}.test"]}`, "placeholders"},
+		{`{dnsNames: ["{namespace}.{namespace}.test"]}`, "at most once"},
+		{`{dnsNames: ["a_b.{namespace}.test"]}`, `label "a_b"`},
+		{`{dnsNames: ["a.*.{namespace}.test"]}`, `label "*"`},
+		{`{dnsNames: ["*.{namespace}"]}`, "two labels"},
+		{`{dnsNames: [10.0.0.1], namespaces: [a]}`, "IP address"},
+		{`{dnsNames: ["::1"], namespaces: [a]}`, "IP address"},
+		{`{dnsNames: [db.test]}`, "every tenant would get it"},
+	} {
+		t.Run(fmt.Sprintf("%.50s", test.profiles), func(t *testing.T) {
+			_, err := complete(test.profiles)
+			wantError(t, err, test.want)
+		})
+	}
+}
+
+func TestSettingsValidation(t *testing.T) {
+	for want, s := range map[string]secrets.Settings{
+		"cannot have a wildcard": {ClusterDomain: "*.example.org"},
+		"cluster domain: ":       {ClusterDomain: "a b"},
+		"under three times":      {CALifetime: -time.Hour},
+		"limit of 30 years":      {CALifetime: 31 * 365 * day},
+	} {
+		_, err := s.Complete(installation)
+		wantError(t, err, want)
+	}
+	_, err := secrets.Settings{}.Complete(secrets.Installation{Name: "a.b", Namespace: "a"})
+	wantError(t, err, `installation name "a.b"`)
+}
+
+func TestAllows(t *testing.T) {
+	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}}
+	for want, p := range map[string]secrets.Profile{
+		"a b c": {},
+		"a b":   {Namespaces: []string{"a", "b"}},
+		"b c":   {NamespaceSelector: selector},
+		"b":     {Namespaces: []string{"a", "b"}, NamespaceSelector: selector},
+	} {
+		labels := map[string]map[string]string{"b": selector.MatchLabels, "c": selector.MatchLabels}
+		got := slices.DeleteFunc([]string{"a", "b", "c"}, func(ns string) bool { return !p.Allows(ns, labels[ns]) })
+		if strings.Join(got, " ") != want {
+			t.Errorf("%+v allows %v, want %s", p, got, want)
+		}
+	}
+}
+
+func TestProfileThatARequestMeans(t *testing.T) {
+	for _, test := range []struct{ profiles, asked, want string }{
+		{`{name: db}`, "", "db"},
+		{`{name: db}, {}`, "", "runner"},
+		{`{name: db}, {}`, "db", "db"},
+		{`{name: db}`, "runner", ""},
+		{`{name: db}, {name: web}`, "", ""},
+	} {
+		p, err := must(complete(test.profiles)).Profile(test.asked)
+		if p.Name != test.want || (api.ReasonOf(err) == api.ErrUnknownProfile) != (test.want == "") {
+			t.Errorf("%+v: got %q, %v", test, p.Name, err)
+		}
+	}
+}
+
+// A profile means the same after it has been written and read again.
+func FuzzProfileJSON(f *testing.F) {
+	f.Add(`{"name":"db","lifetime":"1d12h","keyType":"Ed25519","pkcs12":true,"eager":true,"dnsNames":["db.{namespace}.svc"]}`)
+	f.Add(`{"role":"client","dnsNames":[],"namespaceSelector":{"matchLabels":{"a":"b"}}}`)
+	f.Add(`{"namespaces":[]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var read, again secrets.Profile
+		if json.Unmarshal([]byte(text), &read) != nil {
+			return
+		}
+		check(t, json.Unmarshal(must(json.Marshal(read)), &again))
+		first, firstErr := secrets.Settings{Profiles: []secrets.Profile{read}}.Complete(installation)
+		second, secondErr := secrets.Settings{Profiles: []secrets.Profile{again}}.Complete(installation)
+		if (firstErr == nil) != (secondErr == nil) || !first.Equal(second) {
+			t.Errorf("%+v (%v) came back as %+v (%v)", first, firstErr, second, secondErr)
+		}
+	})
+}
