@@ -32,6 +32,7 @@ func features() []feature {
 	return []feature{
 		&election{},
 		&metricsServer{},
+		&webhookServer{},
 	}
 }
 

@@ -1,0 +1,67 @@
+package webhook
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rotorca/rotorca/internal/served"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+// metrics all carry the installation, so that two Injectors fit in one registry.
+type metrics struct {
+	current *prometheus.GaugeVec
+	pods    *prometheus.CounterVec
+}
+
+func newMetrics(installation secrets.Installation) *metrics {
+	labels := prometheus.Labels{"installation": installation.String()}
+	return &metrics{
+		current: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "rotorca_injection_current", ConstLabels: labels,
+			Help: "1 if the object's caBundle is the current one. For the kind ConfigMap, 1 if every copy of the trust bundle is.",
+		}, []string{"kind", "name"}),
+		pods: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "rotorca_pod_injections_total", ConstLabels: labels,
+			Help: "Pods that this replica was asked to admit, by result.",
+		}, []string{"result"}),
+	}
+}
+
+func (m *metrics) setCurrent(kind, name string, current bool) {
+	value := 0.0
+	if current {
+		value = 1
+	}
+	m.current.WithLabelValues(kind, name).Set(value)
+}
+
+// registerMetrics returns the function that undoes it. Certificates matter more
+// than their metrics, so a failure is only logged.
+func (in *Injector) registerMetrics() (unregister func()) {
+	registerer := in.config.Registerer
+	if registerer == nil {
+		return func() {}
+	}
+	var undo []func()
+	note := func(err error, remove func()) {
+		if err != nil {
+			in.config.Logger.Error(err, "Cannot register a metric")
+		} else {
+			undo = append(undo, remove)
+		}
+	}
+	for _, collector := range []prometheus.Collector{in.metrics.current, in.metrics.pods} {
+		note(registerer.Register(collector), func() { registerer.Unregister(collector) })
+	}
+	for _, cert := range in.config.certificates() {
+		tracked, err := served.Track(registerer, in.installation, cert.server, cert.source.Load())
+		if note(err, tracked.Close); err == nil {
+			cert.source.Store(tracked)
+		}
+	}
+	return func() {
+		for _, remove := range undo {
+			remove()
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package webhook
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"gomodules.xyz/jsonpatch/v2"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rotorca/rotorca/api"
+)
+
+// volumeName is the name of the injected volume.
+const volumeName = "rotorca"
+
+// A podOutline is the part of a pod that injection reads. The patch is made by
+// hand, so fields that are newer than this program are never touched.
+type podOutline struct {
+	Metadata struct {
+		Labels map[string]string `json:"labels"`
+	} `json:"metadata"`
+	Spec struct {
+		Volumes        []volumeOutline    `json:"volumes"`
+		InitContainers []containerOutline `json:"initContainers"`
+		Containers     []containerOutline `json:"containers"`
+	} `json:"spec"`
+}
+
+type volumeOutline struct {
+	Name   string                     `json:"name"`
+	Secret *corev1.SecretVolumeSource `json:"secret"`
+}
+
+type containerOutline struct {
+	Name          string                `json:"name"`
+	VolumeMounts  []corev1.VolumeMount  `json:"volumeMounts"`
+	VolumeDevices []corev1.VolumeDevice `json:"volumeDevices"`
+}
+
+// mount returns the patch that mounts the Secret in every container. It is empty
+// if they all have it, by this webhook's doing or the author's.
+func (p *podOutline) mount(secretName string) (patch []jsonpatch.Operation, err error) {
+	result := api.Result{SecretName: secretName}
+	isSecret := func(volume string) bool {
+		return slices.ContainsFunc(p.Spec.Volumes, func(v volumeOutline) bool {
+			return v.Name == volume && v.Secret != nil && v.Secret.SecretName == secretName && len(v.Secret.Items) == 0
+		})
+	}
+
+	needsVolume := false
+	for _, list := range []struct {
+		field      string
+		containers []containerOutline
+	}{{"initContainers", p.Spec.InitContainers}, {"containers", p.Spec.Containers}} {
+		for i, container := range list.containers {
+			mounts := fmt.Sprintf("/spec/%s/%d/volumeMounts", list.field, i)
+			switch at, err := container.findMount(isSecret); {
+			case err != nil:
+				return nil, fmt.Errorf("%w: container %.70q %w, which clashes with the Secret at %s: move it", api.ErrInvalidRequest, container.Name, err, api.MountPath)
+			case at < 0:
+				needsVolume = true
+				patch = append(patch, appendTo(mounts, len(container.VolumeMounts), result.VolumeMount(volumeName)))
+			case !container.VolumeMounts[at].ReadOnly:
+				patch = append(patch, jsonpatch.NewOperation("add", fmt.Sprintf("%s/%d/readOnly", mounts, at), true))
+			}
+		}
+	}
+
+	switch {
+	case !needsVolume || isSecret(volumeName):
+		return patch, nil
+	case slices.ContainsFunc(p.Spec.Volumes, func(v volumeOutline) bool { return v.Name == volumeName }):
+		return nil, fmt.Errorf("%w: the pod has a volume %q that is not the whole of Secret %s: rename it", api.ErrInvalidRequest, volumeName, secretName)
+	}
+	return append(patch, appendTo("/spec/volumes", len(p.Spec.Volumes), result.Volume(volumeName))), nil
+}
+
+// findMount returns the index of the Secret's mount, or -1. Its error is
+// something else in that place.
+func (c containerOutline) findMount(isSecret func(volume string) bool) (int, error) {
+	at := -1
+	for i, m := range c.VolumeMounts {
+		switch {
+		case cleanPath(m.MountPath) == api.MountPath && isSecret(m.Name) && m.SubPath == "" && m.SubPathExpr == "":
+			at = i
+		case inTheWay(m.MountPath):
+			return 0, fmt.Errorf("mounts volume %.70q at %.200q", m.Name, m.MountPath)
+		}
+	}
+	for _, d := range c.VolumeDevices {
+		if inTheWay(d.DevicePath) {
+			return 0, fmt.Errorf("has device %.70q at %.200q", d.Name, d.DevicePath)
+		}
+	}
+	return at, nil
+}
+
+// inTheWay reports whether a path is the mount path or lies under it. In most
+// images /var/run is a link to /run.
+func inTheWay(name string) bool {
+	name = cleanPath(name) + "/"
+	return strings.HasPrefix(name, api.MountPath+"/") || strings.HasPrefix("/var"+name, api.MountPath+"/")
+}
+
+// cleanPath makes a path absolute, as the kubelet does.
+func cleanPath(name string) string { return path.Clean("/" + name) }
+
+// appendTo adds an item to a list of the given length, which is absent if empty.
+func appendTo[T corev1.Volume | corev1.VolumeMount](list string, length int, item T) jsonpatch.Operation {
+	if length == 0 {
+		return jsonpatch.NewOperation("add", list, []T{item})
+	}
+	return jsonpatch.NewOperation("add", list+"/-", item)
+}
+
+// mountedSecrets returns the names of the Secrets in a pod's volumes.
+func mountedSecrets(spec *corev1.PodSpec) (names []string) {
+	for _, volume := range spec.Volumes {
+		if volume.Secret != nil {
+			names = append(names, volume.Secret.SecretName)
+		}
+		if volume.Projected == nil {
+			continue
+		}
+		for _, source := range volume.Projected.Sources {
+			if source.Secret != nil {
+				names = append(names, source.Secret.Name)
+			}
+		}
+	}
+	return names
+}

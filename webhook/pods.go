@@ -1,0 +1,96 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/go-logr/logr"
+	admissionv1 "k8s.io/api/admission/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/rotorca/rotorca/api"
+)
+
+// A podResult is a value of the label "result" of rotorca_pod_injections_total.
+type podResult string
+
+const (
+	podInjected  podResult = "injected"
+	podUnchanged podResult = "unchanged"
+	podDryRun    podResult = "dry_run"
+	podDenied    podResult = "denied"
+	podError     podResult = "error"
+)
+
+// Pods returns a mutating webhook for the creation of pods. For one that has
+// [InjectLabel], it makes sure of that profile's Secret, and mounts it read-only
+// at [api.MountPath] in every container and init container:
+//
+//	mgr.GetWebhookServer().Register("/inject", injector.Pods())
+//
+// It makes no API request if the Secret is in order, and no write on a dry run.
+func (in *Injector) Pods() http.Handler {
+	for _, result := range []podResult{podInjected, podUnchanged, podDryRun, podDenied, podError} {
+		in.metrics.pods.WithLabelValues(string(result)) // so that a rate sees the first of each
+	}
+	return &admission.Webhook{
+		LogConstructor: func(logr.Logger, *admission.Request) logr.Logger { return in.config.Logger },
+		Handler: admission.HandlerFunc(func(ctx context.Context, req admission.Request) admission.Response {
+			response, result := in.admit(ctx, req)
+			in.metrics.pods.WithLabelValues(string(result)).Inc()
+			if !response.Allowed {
+				in.config.Logger.Info("Refused a pod", "namespace", req.Namespace, "user", req.UserInfo.Username, "why", response.Result.Message)
+			}
+			return response
+		}),
+	}
+}
+
+func (in *Injector) admit(ctx context.Context, req admission.Request) (admission.Response, podResult) {
+	// A pod's volumes cannot change, so a configuration that sends more is harmless.
+	if req.Operation != admissionv1.Create || req.Resource.Group != "" || req.Resource.Resource != "pods" || req.SubResource != "" {
+		return admission.Allowed(""), podUnchanged
+	}
+	var pod podOutline
+	if err := json.Unmarshal(req.Object.Raw, &pod); err != nil {
+		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the pod: %w", err)), podError
+	}
+	label, labelled := pod.Metadata.Labels[InjectLabel]
+	if !labelled {
+		return admission.Allowed(""), podUnchanged
+	}
+
+	request := api.Request{Namespace: req.Namespace, Profile: label}
+	profile, err := in.rotator.Resolve(ctx, request)
+	if err != nil {
+		return refuse(label, err)
+	}
+	patch, err := pod.mount(in.installation.Secret(req.Namespace, profile.Name).Name)
+	if err != nil {
+		return refuse(label, err)
+	}
+	if req.DryRun != nil && *req.DryRun {
+		return admission.Patched("", patch...), podDryRun
+	}
+	if _, err := in.rotator.Ensure(ctx, request); err != nil {
+		return refuse(label, err)
+	}
+	if len(patch) == 0 {
+		return admission.Allowed(""), podUnchanged
+	}
+	return admission.Patched("", patch...), podInjected
+}
+
+// refuse tells a fault of the pod's or its namespace's from one of rotorca's.
+func refuse(label string, err error) (admission.Response, podResult) {
+	err = fmt.Errorf("label %s=%.70s: %w", InjectLabel, label, err)
+	switch api.ReasonOf(err) {
+	case api.ErrInvalidRequest, api.ErrUnknownProfile, api.ErrNamespaceNotAllowed, api.ErrNamespaceNotFound,
+		api.ErrNamespaceTerminating, api.ErrQuotaExceeded, api.ErrForeignSecret:
+		return admission.Denied(err.Error()), podDenied
+	default:
+		return admission.Errored(http.StatusServiceUnavailable, err), podError
+	}
+}

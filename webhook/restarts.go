@@ -1,0 +1,253 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/rotorca/rotorca/secrets"
+)
+
+const (
+	// restartGap is the least time between two restarts, which is all that spreads
+	// those after a distrust: their pods cannot be called until then.
+	restartGap = time.Second
+	// recheck bounds every wait, since timers do not follow a jump of the clock.
+	recheck = 10 * time.Minute
+)
+
+// restarts rolls the workloads that opted in, for one term as leader. It watches
+// the metadata of all workloads, and keeps only the names of those.
+type restarts struct {
+	*Injector
+	queue queue[workloadRef]
+	pace  *rate.Limiter
+
+	mu    sync.Mutex
+	opted map[string]map[workloadRef]edition // by namespace
+}
+
+// An edition changes with all that matters of a workload, and not with its status.
+type edition struct {
+	uid        types.UID
+	generation int64
+	record     string
+}
+
+func newRestarts(in *Injector) *restarts {
+	return &restarts{
+		Injector: in, queue: newQueue[workloadRef](), pace: rate.NewLimiter(rate.Every(restartGap), 1),
+		opted: map[string]map[workloadRef]edition{},
+	}
+}
+
+func (r *restarts) run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	changes := r.rotator.Subscribe(ctx)
+	tasks.Go(func() {
+		for change := range changes {
+			r.queueAll(change.Namespace)
+		}
+	})
+	for _, kind := range workloadKinds {
+		tasks.Go(func() { r.followKind(ctx, kind) })
+	}
+	tasks.Go(func() { r.eachState(ctx, func(*secrets.State) { r.queueAll("") }) })
+	r.queue.serve(ctx, func(ctx context.Context, ref workloadRef) error {
+		err := r.reconcile(ctx, ref)
+		if apierrors.IsNotFound(err) {
+			r.see(ref, nil)
+			return nil
+		}
+		if !apierrors.IsConflict(err) {
+			r.report.failed(ref.String(), "RestartFailed", err)
+		}
+		return err
+	})
+}
+
+// followKind watches all namespaces or, with Roles alone, those that the profiles list.
+func (r *restarts) followKind(ctx context.Context, kind string) {
+	r.follow(ctx, kind, "", func(err error) bool {
+		state, _ := r.rotator.State()
+		return apierrors.IsForbidden(err) && listedNamespaces(state).Len() > 0
+	})
+	var each sync.WaitGroup
+	defer each.Wait()
+	followed := sets.New[string]()
+	r.eachState(ctx, func(state *secrets.State) {
+		for namespace := range listedNamespaces(state).Difference(followed) {
+			followed.Insert(namespace)
+			each.Go(func() { r.follow(ctx, kind, namespace, func(error) bool { return false }) })
+		}
+	})
+}
+
+func listedNamespaces(state *secrets.State) sets.Set[string] {
+	namespaces := sets.New[string]()
+	for _, profile := range state.Profiles {
+		namespaces.Insert(profile.Namespaces...)
+	}
+	return namespaces
+}
+
+func (r *restarts) follow(ctx context.Context, kind, namespace string, giveUp func(error) bool) {
+	client := r.clients.metadata.Resource(workloadResource(kind)).Namespace(namespace)
+	follower[*metav1.PartialObjectMetadataList]{
+		list: client.List, watch: client.Watch,
+		seen: func(obj runtime.Object, deleted bool) {
+			if w, ok := obj.(*metav1.PartialObjectMetadata); ok && deleted {
+				r.see(workloadRef{kind, w.Namespace, w.Name}, nil)
+			} else if ok {
+				r.see(workloadRef{kind, w.Namespace, w.Name}, &w.ObjectMeta)
+			}
+		},
+		listed: func(int) {}, // one that went unseen is forgotten at its next recheck
+		failed: func(err error) bool {
+			if giveUp(err) {
+				return false
+			}
+			r.report.failed(kind+"s in "+cmp.Or(namespace, "every namespace"), "RestartFailed", fmt.Errorf("watch them: %w", err))
+			return true
+		},
+	}.run(ctx)
+}
+
+// see notes a workload's metadata, which is nil if it is gone.
+func (r *restarts) see(ref workloadRef, meta *metav1.ObjectMeta) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	neighbours := r.opted[ref.namespace]
+	if meta == nil || !optedIn(meta) {
+		if delete(neighbours, ref); len(neighbours) == 0 {
+			delete(r.opted, ref.namespace)
+		}
+		return
+	}
+	if neighbours == nil {
+		neighbours = map[workloadRef]edition{}
+		r.opted[ref.namespace] = neighbours
+	}
+	if now := (edition{meta.UID, meta.Generation, meta.Annotations[loadedAnnotation]}); neighbours[ref] != now {
+		neighbours[ref] = now
+		r.queue.Add(ref)
+	}
+}
+
+// queueAll queues the workloads of a namespace, or of all if it is "".
+func (r *restarts) queueAll(namespace string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	scope := r.opted
+	if namespace != "" {
+		scope = map[string]map[workloadRef]edition{namespace: r.opted[namespace]}
+	}
+	for _, neighbours := range scope {
+		for ref := range neighbours {
+			r.queue.Add(ref)
+		}
+	}
+}
+
+func (r *restarts) reconcile(ctx context.Context, ref workloadRef) error {
+	w, err := r.clients.getWorkload(ctx, ref)
+	if err != nil || !optedIn(&w.ObjectMeta) {
+		return err
+	}
+	r.queue.AddAfter(ref, recheck)
+	offers, err := r.offers(ctx, w)
+	if err != nil {
+		return err
+	}
+
+	// The record decides when to look, and the pods whether to restart: somebody
+	// may have rolled them in the meantime.
+	stored, record, now := w.record(), w.record(), time.Now()
+	var (
+		reason          string
+		oldest          time.Time
+		looked, hasPods bool
+	)
+	for name, offer := range offers {
+		held, recorded := record[name]
+		if held.Epoch > offer.Epoch { // of an installation that is no more
+			held, recorded = loaded{}, false
+		}
+		if !recorded || offer.restartReason(held, ref.String(), now) != "" {
+			if !looked {
+				if oldest, hasPods, err = r.clients.oldestPod(ctx, w); err != nil {
+					return err
+				}
+				looked = true
+			}
+			if hasPods {
+				held = held.atLeast(offer.readBy(oldest))
+			} else {
+				held = offer.loaded
+			}
+		}
+		record[name], reason = held, cmp.Or(reason, offer.restartReason(held, ref.String(), now))
+		if at := offer.restartAt(held, ref.String()); at.After(now) {
+			r.queue.AddAfter(ref, time.Until(at))
+		}
+	}
+
+	if reason != "" {
+		for name, offer := range offers {
+			record[name] = offer.loaded
+		}
+		return r.restart(ctx, ref, w, record, reason)
+	}
+	if maps.EqualFunc(stored, record, func(a, b loaded) bool { return a.NotAfter.Equal(b.NotAfter) && a.Epoch == b.Epoch }) {
+		return nil
+	}
+	return r.clients.patchWorkload(ctx, ref, w, record, time.Time{})
+}
+
+// offers returns what each of the workload's Secrets holds, by name. It returns
+// none while one awaits its reissue, which new pods would miss. The rotator's
+// news of that reissue queues the workload again.
+func (r *restarts) offers(ctx context.Context, w *workload) (map[string]offer, error) {
+	state, _ := r.rotator.State()
+	offers := map[string]offer{}
+	for _, profile := range w.profiles(state) {
+		secret, leaf, err := r.readSecret(ctx, r.installation.Secret(w.Namespace, profile.Name))
+		switch {
+		case err != nil:
+			return nil, err
+		case secret == nil:
+		case state.Examine(secret, profile).Cause != "":
+			return map[string]offer{}, nil
+		default:
+			offers[secret.Name] = newOffer(state, profile, secret, leaf)
+		}
+	}
+	return offers, nil
+}
+
+func (r *restarts) restart(ctx context.Context, ref workloadRef, w *workload, record map[string]loaded, reason string) error {
+	if err := r.pace.Wait(ctx); err != nil {
+		return err
+	}
+	if err := r.clients.patchWorkload(ctx, ref, w, record, time.Now()); err != nil {
+		return fmt.Errorf("restart it: %w", err)
+	}
+	if w.rollsItself() {
+		r.report.done(ref.String(), "Restarted", "Restarted, because "+reason)
+	} else {
+		r.report.failed(ref.String(), "RestartFailed", errors.New(reason+", but it is paused or has the strategy OnDelete: resume it, or delete its pods"))
+	}
+	return nil
+}
