@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -102,8 +103,9 @@ func (a Authority) template(leaf Leaf, keyType KeyType, now time.Time) (*x509.Ce
 		return nil, err
 	}
 
-	usage := x509.KeyUsageDigitalSignature
-	if strings.HasPrefix(string(keyType), "RSA") {
+	// Only a server's key can be used to encipher (RFC 5280, section 4.2.1.12).
+	usage, purposes := x509.KeyUsageDigitalSignature, extKeyUsage(leaf.Identity.Role)
+	if strings.HasPrefix(string(keyType), "RSA") && slices.Contains(purposes, x509.ExtKeyUsageServerAuth) {
 		usage |= x509.KeyUsageKeyEncipherment
 	}
 	now = now.Truncate(time.Second)
@@ -111,7 +113,7 @@ func (a Authority) template(leaf Leaf, keyType KeyType, now time.Time) (*x509.Ce
 		NotBefore:             now.Add(-Backdate),
 		NotAfter:              earlier(now.Add(leaf.Lifetime), signing.Root.NotAfter),
 		KeyUsage:              usage,
-		ExtKeyUsage:           extKeyUsage(leaf.Identity.Role),
+		ExtKeyUsage:           purposes,
 		BasicConstraintsValid: true,
 		DNSNames:              leaf.DNSNames,
 		URIs:                  []*url.URL{leaf.Identity.URL()},
