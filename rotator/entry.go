@@ -38,6 +38,8 @@ type entry struct {
 	obj     *secrets.Object
 	version uint64
 	seenAt  time.Time
+	// lastThere is the seenAt of a vanished Secret's last sighting.
+	lastThere time.Time
 
 	verdict atomic.Pointer[verdict]
 }

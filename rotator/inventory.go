@@ -23,8 +23,8 @@ type inventory struct {
 
 	mu      sync.RWMutex
 	entries map[key]*entry
-	// watched holds the scopes that have been listed. No namespace means all.
-	watched map[key]bool
+	// watched holds when each scope's latest list began. No namespace means all.
+	watched map[key]time.Time
 	// latest lends the next Secret the parts that are the same in all of them.
 	latest *secrets.Object
 }
@@ -32,7 +32,7 @@ type inventory struct {
 func newInventory(installation secrets.Installation, changed func(k key, old, now *entry)) *inventory {
 	return &inventory{
 		installation: installation, changed: changed,
-		entries: map[key]*entry{}, watched: map[key]bool{}, latest: &secrets.Object{},
+		entries: map[key]*entry{}, watched: map[key]time.Time{}, latest: &secrets.Object{},
 	}
 }
 
@@ -40,7 +40,7 @@ func newInventory(installation secrets.Installation, changed func(k key, old, no
 func (inv *inventory) get(k key) (e *entry, watched bool) {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
-	return inv.entries[k], inv.watched[key{profile: k.profile}] || inv.watched[k]
+	return inv.entries[k], !inv.watched[key{profile: k.profile}].IsZero() || !inv.watched[k].IsZero()
 }
 
 func (inv *inventory) snapshot() map[key]*entry {
@@ -70,7 +70,7 @@ func (inv *inventory) learn(k key, obj *secrets.Object, began time.Time, v *verd
 // restored and its versions have gone back.
 func (inv *inventory) put(k key, obj *secrets.Object, began time.Time, announce bool) *entry {
 	old := inv.entries[k]
-	if old != nil && old.version == obj.Version() && old.presence > vanished {
+	if old != nil && old.version == obj.Version() && old.presence > vanished && !edited(old.obj, obj) {
 		return old
 	}
 	e := &entry{version: obj.Version(), seenAt: time.Now()}
@@ -92,14 +92,23 @@ func (inv *inventory) put(k key, obj *secrets.Object, began time.Time, announce 
 	return e
 }
 
+// edited reports whether a kept object's data has changed under the same
+// version, as a file in a directory can.
+func edited(kept, now *secrets.Object) bool {
+	return kept != nil && kept.Data != nil && !kept.SameData(now.Data)
+}
+
 // remove records that a request which began at the given time found no Secret.
 func (inv *inventory) remove(k key, how presence, began time.Time) *entry {
 	old := inv.entries[k]
 	if old == nil || old.presence <= how {
 		return old
 	}
-	e := &entry{presence: how, wanted: old.wanted, version: old.version, seenAt: time.Now()}
-	if old.seenAt.Before(began) {
+	e := &entry{presence: how, wanted: old.wanted, version: old.version, seenAt: time.Now(), lastThere: old.seenAt}
+	if old.presence == vanished {
+		e.lastThere = old.lastThere // no event follows a list that already lacks the Secret
+	}
+	if e.lastThere.Before(began) {
 		inv.replace(k, old, e)
 	}
 	return e
@@ -141,7 +150,7 @@ func (inv *inventory) expect(k key) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	if old := cmp.Or(inv.entries[k], &entry{}); old.obj == nil {
-		inv.entries[k] = &entry{presence: old.presence, wanted: true, version: old.version, seenAt: time.Now()}
+		inv.entries[k] = &entry{presence: old.presence, wanted: true, version: old.version, seenAt: time.Now(), lastThere: old.lastThere}
 	}
 }
 
@@ -180,20 +189,21 @@ func (s scope) Listed(objects []*secrets.Object, began time.Time) {
 	listed := make(map[string]bool, len(objects))
 	for _, obj := range objects {
 		listed[obj.Namespace] = true
-		s.inv.put(key{obj.Namespace, s.profile}, obj, began, s.inv.watched[s.key])
+		s.inv.put(key{obj.Namespace, s.profile}, obj, began, !s.inv.watched[s.key].IsZero())
 	}
 	for k := range s.inv.entries {
 		if s.holds(k) && !listed[k.namespace] {
 			s.inv.remove(k, absent, began)
 		}
 	}
-	s.inv.watched[s.key] = true
+	s.inv.watched[s.key] = began
 }
 
+// Changed takes an event to be later than all that was seen before the list.
 func (s scope) Changed(obj *secrets.Object) {
 	s.inv.mu.Lock()
 	defer s.inv.mu.Unlock()
-	s.inv.put(key{obj.Namespace, s.profile}, obj, time.Time{}, true)
+	s.inv.put(key{obj.Namespace, s.profile}, obj, s.inv.watched[s.key], true)
 }
 
 func (s scope) Deleted(obj *secrets.Object) {

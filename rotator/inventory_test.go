@@ -65,6 +65,22 @@ func TestInventoryOrdersWhatItIsTold(t *testing.T) {
 			s.Deleted(ours(7))
 			s.Changed(ours(6))
 		}, state{absent, true, 7}},
+		"a read does not hide that a slow list lacks the Secret": {func(s scope) {
+			began := now()
+			s.inv.learn(k, nil, now(), nil)
+			s.Listed(nil, began)
+		}, state{absent, true, 5}},
+		"unless it was there after the list began": {func(s scope) {
+			began := now()
+			s.inv.learn(k, ours(7), now(), nil)
+			s.inv.learn(k, nil, now(), nil)
+			s.Listed(nil, began)
+		}, state{vanished, true, 7}},
+		"an event after a list counts even if versions went back": {func(s scope) {
+			s.Deleted(ours(7).AsReleased())
+			s.Listed(nil, now())
+			s.Changed(ours(2))
+		}, state{owned, true, 2}},
 		"a Secret that loses its mark is still wanted": {func(s scope) { s.Changed(theirs(6)) }, state{foreign, true, 6}},
 	} {
 		t.Run(name, func(t *testing.T) {
