@@ -43,6 +43,9 @@ func diagnose(installation secrets.Installation, held *secrets.State, secret, mi
 	if secret.state != nil {
 		problem = fmt.Sprintf("has been rolled back from revision %d to %d", mirror.state.Revision, secret.state.Revision)
 		outcome = "go on from the older state"
+		if secret.state.Revision >= mirror.state.Revision {
+			problem, outcome = "holds another CA than the one in use", "go on with it, though no running pod will trust it"
+		}
 	} else if secret.obj != nil {
 		problem = "is empty"
 	}

@@ -35,6 +35,8 @@ func TestDiagnose(t *testing.T) {
 	one := firstState(t)
 	two := one.Next(one.Settings, one.Authority)
 	three := two.Next(two.Settings, two.Authority)
+	second := *three
+	second.Authority, _ = ca.New("rotorca", one.Policy(), time.Now().Add(time.Minute))
 	var (
 		missing    = stored{}
 		emptied    = stored{obj: &secrets.Object{}}
@@ -64,6 +66,9 @@ func TestDiagnose(t *testing.T) {
 		{"emptied before a restart", nil, emptied, at(two), refuse, "is empty"},
 		{"rolled back before a restart", nil, at(one), at(two), refuse, "from revision 2 to 1"},
 		{"deleted, and this replica is behind", two, missing, at(three), refuse, "delete ConfigMap rotorca-system/rotorca-trust"},
+		{"a replica that started meanwhile made a second CA", one, at(&second), at(&second), restore, ""},
+		{"and that replica finds the first again", &second, at(one), at(&second), adopt, ""},
+		{"replaced by a second CA before a restart", nil, at(&second), at(one), refuse, "holds another CA"},
 		{"unreadable", two, unreadable, at(two), refuse, "garbled"},
 		{"unreadable at first start", nil, unreadable, missing, refuse, "left as it is"},
 	} {

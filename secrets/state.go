@@ -57,8 +57,19 @@ func (s *State) Supersedes(other *State) bool {
 	return other == nil || cmp.Or(
 		cmp.Compare(s.Authority.Epoch, other.Authority.Epoch),
 		cmp.Compare(s.Authority.Signing().Number, other.Authority.Signing().Number),
+		s.seniority(other),
 		cmp.Compare(s.Revision, other.Revision),
 	) > 0
+}
+
+// seniority settles between two CAs that have never rotated. The younger was made
+// by a replica that started while the elder's objects were missing.
+func (s *State) seniority(other *State) int {
+	own, theirs := s.Authority.Signing(), other.Authority.Signing()
+	if own.Number != 1 {
+		return 0
+	}
+	return theirs.Root.NotBefore.Compare(own.Root.NotBefore)
 }
 
 // Bundle returns the trusted roots as PEM, oldest first: the contents of ca.crt.
