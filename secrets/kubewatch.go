@@ -26,6 +26,11 @@ const (
 	// that outlasts watchTimeout has stalled, and is resumed too.
 	watchPeriod  = 30 * time.Second
 	watchTimeout = watchPeriod + 5*time.Second
+
+	// maxRefusals is how many 429s and 500s in a row a watch is resumed through,
+	// a second apart. A new list would add to the API server's load, and could
+	// not tell a Secret that was released meanwhile from one to be repaired.
+	maxRefusals = 30
 )
 
 // List implements [Store].
@@ -42,10 +47,21 @@ func (k *Kube) Watch(ctx context.Context, match Ref, w Watcher) error {
 		return err
 	}
 	w.Listed(objects, began)
-	for err == nil {
+	for refusals := 0; ; {
 		version, err = k.watchFrom(ctx, match, version, w)
+		switch {
+		case err == nil:
+			refusals = 0
+		case refusals < maxRefusals && (apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err)):
+			refusals++
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+		default:
+			return classify("watch", match, err)
+		}
 	}
-	return classify("watch", match, err)
 }
 
 func (k *Kube) list(ctx context.Context, match Ref) (objects []*Object, version string, err error) {
@@ -83,7 +99,7 @@ func (k *Kube) watchFrom(ctx context.Context, match Ref, version string, w Watch
 	began := time.Now()
 	stream, err := k.request(http.MethodGet, match).VersionedParams(&options, scheme.ParameterCodec).Watch(ctx)
 	if err != nil {
-		return "", err
+		return version, err
 	}
 	defer stream.Stop()
 
@@ -92,11 +108,11 @@ func (k *Kube) watchFrom(ctx context.Context, match Ref, version string, w Watch
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				break
 			}
-			return "", apierrors.FromObject(event.Object)
+			return version, apierrors.FromObject(event.Object)
 		}
 		obj, err := fromKube(event.Object)
 		if err != nil {
-			return "", err
+			return version, err
 		}
 		version = obj.ResourceVersion
 		switch event.Type {
@@ -107,7 +123,7 @@ func (k *Kube) watchFrom(ctx context.Context, match Ref, version string, w Watch
 		}
 	}
 	if time.Since(began) < time.Second {
-		return "", errors.New("the connection closed at once")
+		return version, errors.New("the connection closed at once")
 	}
 	return version, nil
 }
