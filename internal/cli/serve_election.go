@@ -44,7 +44,7 @@ func (e *election) add(p *process) error {
 
 	terms := make(chan context.Context) // each ends when the Lease is lost
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: e.lease, RenewDeadline: renewDeadline, RetryPeriod: retry,
+		Lock: punctualLock{lock, p.rotator}, LeaseDuration: e.lease, RenewDeadline: renewDeadline, RetryPeriod: retry,
 		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) {
