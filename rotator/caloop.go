@@ -31,9 +31,9 @@ func (r *Rotator) followCA(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		v.err, v.skew = err, keeper.skew
+		v.err, v.skew, v.stuck = err, keeper.skew, keeper.stuck
 		switch {
-		case state != nil: // even if the ConfigMap could not be written
+		case state != nil: // even if something could not be written
 			v.err, v.confirmedAt, v.confirmedWall = nil, v.lookedAt, wall
 			if state != v.state {
 				v.edition = v.next(state)

@@ -1,6 +1,7 @@
 package rotator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,11 +19,17 @@ type keeper struct {
 	*Rotator
 	// held is the latest State that it has seen stored, as the object stored.
 	held stored
+	// heldAt is when it last saw that, and lostAt when it then found no trace of a CA.
+	heldAt, lostAt time.Time
+
 	skew time.Duration
+	// stuck is why the latest step that was due could not be stored, or nil.
+	stuck error
 }
 
 // sync brings the stored CA up to date, as far as this replica may, and returns
-// it. It returns both a State and an error if only the ConfigMap is amiss.
+// it. It returns both a State and an error if the State is stored and usable, but
+// the next step or the ConfigMap could not be written.
 func (k *keeper) sync(ctx context.Context) (*secrets.State, error) {
 	const attempts = 10
 	for attempt := 1; ; attempt++ {
@@ -63,21 +70,26 @@ func (k *keeper) syncOnce(ctx context.Context) (*secrets.State, error) {
 	case create:
 		err = k.create(ctx, secret.obj)
 	case restore:
-		err = k.restore(ctx, secret.obj)
+		if err = k.giveWay(secret, mirror); err == nil {
+			err = k.restore(ctx, secret.obj)
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := k.advance(ctx); err != nil {
-		return nil, err
+	k.heldAt, k.lostAt = time.Now(), time.Time{}
+
+	// A rotation that cannot be stored must not stop renewals as well.
+	if k.stuck = k.advance(ctx); lostRace(k.stuck) {
+		return nil, k.stuck
 	}
 	if err := k.validate(k.held.state); err != nil {
-		return nil, err
+		return nil, cmp.Or(k.stuck, err)
 	}
 	if k.Leading() || mirror.obj == nil || k.held.obj != secret.obj {
 		err = k.mirror(ctx, mirror)
 	}
-	return k.held.state, err
+	return k.held.state, cmp.Or(k.stuck, err)
 }
 
 // read fails only if the store did. An object that is missing or unreadable is an answer.
@@ -135,6 +147,24 @@ func (k *keeper) create(ctx context.Context, old *secrets.Object) error {
 	}
 	k.announce(corev1.EventTypeNormal, "CACreated", "Created the CA", "FirstStart")
 	return nil
+}
+
+// giveWay holds up a restore by a replica that has been out of touch, if nothing
+// is left to show whether it missed a distrust. Each one that is in touch looks
+// within the wait, and so restores first.
+func (k *keeper) giveWay(secret, mirror stored) error {
+	wait := k.held.state.Policy().MaxStaleness() / 2
+	if secret.state != nil || mirror.state != nil || time.Since(k.heldAt) < wait {
+		return nil
+	}
+	if k.lostAt.IsZero() {
+		k.lostAt = time.Now()
+	}
+	if time.Since(k.lostAt) >= wait {
+		return nil
+	}
+	return fmt.Errorf("%w: %s and %s are gone, and this replica's copy may be out of date: it restores them after %s, unless another does",
+		api.ErrCAUnusable, k.installation.CASecret(), k.installation.TrustConfigMap(), wait)
 }
 
 func (k *keeper) restore(ctx context.Context, old *secrets.Object) error {

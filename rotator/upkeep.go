@@ -192,6 +192,7 @@ func (u *upkeep) prepare(ctx context.Context, k key) (work func()) {
 	if job == "" || v.err != nil && v.confirmedAt.IsZero() { // followCA has said why; a sweep comes back to it
 		return nil
 	}
+	undone := u.undone(v, k, e)
 	yield, err := u.pacer.admit(ctx)
 	if err != nil {
 		return nil
@@ -211,10 +212,17 @@ func (u *upkeep) prepare(ctx context.Context, k key) (work func()) {
 		case u.tasks.await(ctx, f.done) != nil || !own:
 		case f.err != nil:
 			u.add(k, u.holdOff(k, min(slowestRetry, v.state.Policy().ShortestLeaf/10)))
-		case e != nil && !routine(job) && e.seenAt.After(v.terms.since):
+		case undone:
 			u.holdOff(k, min(slowestRepair, v.state.Policy().ShortestLeaf/4))
 		}
 	}
+}
+
+// undone reports whether a Secret needed a write from the moment it was seen. So
+// does an old one that a tenant has put back, though it looks merely due.
+func (u *upkeep) undone(v *view, k key, e *entry) bool {
+	p, err := v.state.Profile(k.profile)
+	return err == nil && e != nil && e.seenAt.After(v.terms.since) && e.need(v.terms, p, 0, u.now().Add(-time.Since(e.seenAt))) != ""
 }
 
 func (u *upkeep) heldOff(k key) time.Duration {

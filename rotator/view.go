@@ -2,6 +2,7 @@ package rotator
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -22,6 +23,8 @@ type view struct {
 	err      error
 	// skew is how far the clock was then ahead of the API server's.
 	skew time.Duration
+	// stuck is why it could not store a step that was due. The state stays usable.
+	stuck error
 
 	// confirmedAt is when the latest look that succeeded began, and
 	// confirmedWall the same by the wall clock. They are zero once the state is
@@ -136,7 +139,7 @@ func (r *Rotator) ValidateCA(ctx context.Context) (api.CAStatus, error) {
 	called := time.Now()
 	defer observeSince(r.metrics.caLatency, called)
 	v, err := r.confirm(ctx, called)
-	if err != nil {
+	if err = cmp.Or(err, v.stuck); err != nil {
 		return api.CAStatus{}, err
 	}
 	return v.state.Status(), nil

@@ -1,0 +1,110 @@
+package rotator_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/rotator"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+func TestRotationThatCannotBeStoredDoesNotStopRenewal(t *testing.T) {
+	w := newWorld(t)
+	r := w.leader(t, rotator.Config{})
+	r.ensure(t, "team")
+	relent := w.refuse("put", func(namespace string) bool { return !tenants(namespace) })
+
+	w.jump(61 * day)
+	if _, err := r.ValidateCA(t.Context()); !errors.Is(err, api.ErrForbidden) {
+		t.Errorf("ValidateCA gave %v, want ErrForbidden", err)
+	}
+	r.awaitMetric(t, 1, "rotorca_issuances_total", "Expired")
+
+	relent()
+	if status := r.validate(t); status.Generation != 2 {
+		t.Errorf("generation %d signs, want 2", status.Generation)
+	}
+}
+
+func TestOldSecretThatKeepsComingBackCausesFewWrites(t *testing.T) {
+	for name, age := range map[string]func(*testing.T, *world, *replica){
+		"Due":     func(_ *testing.T, w *world, _ *replica) { w.jump(5 * day) },
+		"Expired": func(_ *testing.T, w *world, _ *replica) { w.jump(8 * day) },
+		"Rotated": func(t *testing.T, w *world, r *replica) { r.rotate(t, ca.Rotate, w.now()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			r := w.leader(t, rotator.Config{Mint: []string{"team"}})
+			r.ensure(t, "team")
+			old, err := w.Get(t.Context(), r.Installation().Secret("team", "runner"))
+			must(t, err)
+			age(t, w, r)
+
+			var repairs [10]time.Time
+			for i := range repairs {
+				eventually(t, "repaired", func() bool {
+					current, err := w.Get(t.Context(), old.Ref())
+					must(t, err)
+					if current.SameData(old.Data) {
+						return false
+					}
+					repairs[i], current.Data = time.Now(), old.Data
+					_, err = w.Put(t.Context(), current)
+					return err == nil
+				})
+			}
+			if took := repairs[9].Sub(repairs[7]); took < 3*time.Second {
+				t.Errorf("the last two repairs took %s together, want three seconds each", took)
+			}
+		})
+	}
+}
+
+func TestFileEditedInPlaceIsRepaired(t *testing.T) {
+	for name, damage := range map[string]func(path string) error{
+		"overwritten": func(path string) error { return os.WriteFile(path, []byte("junk"), 0o600) },
+		"removed":     os.Remove,
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, dir := newWorld(t), t.TempDir()
+			var err error
+			w.Store, err = secrets.NewDir(dir)
+			must(t, err)
+			r := w.leader(t, rotator.Config{})
+			must(t, damage(filepath.Join(dir, "team", r.ensure(t, "team").SecretName, "tls.key")))
+			r.awaitMetric(t, 1, "rotorca_issuances_total", "Damaged")
+		})
+	}
+}
+
+func TestReplicaThatWasOutOfTouchWaitsBeforeItRestores(t *testing.T) {
+	w := newWorld(t)
+	r := w.follower(t, rotator.Config{Profiles: []rotator.Profile{{Lifetime: 10 * time.Second}}})
+	before := r.validate(t)
+	relent := w.refuse("get", everywhere)
+	time.Sleep(3 * time.Second) // over half of the five that it may sign for
+	for _, ref := range []secrets.Ref{r.Installation().CASecret(), r.Installation().TrustConfigMap()} {
+		obj, err := w.Store.Get(t.Context(), ref)
+		must(t, err)
+		must(t, w.Delete(t.Context(), obj))
+	}
+
+	relented := time.Now()
+	relent()
+	eventually(t, "restored", func() bool {
+		status, err := r.ValidateCA(t.Context())
+		if errors.Is(err, api.ErrCAUnusable) && !strings.Contains(err.Error(), "may be out of date") {
+			t.Fatal(err)
+		}
+		return err == nil && string(status.Bundle) == string(before.Bundle)
+	})
+	if waited := time.Since(relented); waited < 2500*time.Millisecond {
+		t.Errorf("it restored after %s, before a replica in touch was sure to have looked", waited)
+	}
+}
