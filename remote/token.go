@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc/metadata"
+
+	"github.com/rotorca/rotorca/internal/pemfile"
 )
 
 const maxTokenSize = 16 << 10
@@ -24,7 +26,7 @@ func openToken(path string) (t *token, err error) {
 }
 
 func (t *token) accept(data []byte) error {
-	text := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	text := strings.TrimSpace(string(pemfile.Text(data)))
 	switch {
 	case text == "":
 		return errors.New("the file is empty")

@@ -67,6 +67,9 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 	_ = root.MarkPersistentFlagDirname("dir") // fails only for a flag that does not exist
 
 	root.AddCommand(
+		a.issueCommand(),
+		a.releaseCommand(),
+		a.agentCommand(),
 		a.adoptCommand(),
 		a.serveCommand(),
 		a.rotateCommand(),

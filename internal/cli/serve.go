@@ -33,6 +33,7 @@ func features() []feature {
 		&election{},
 		&metricsServer{},
 		&webhookServer{},
+		&grpcServer{},
 	}
 }
 

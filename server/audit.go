@@ -1,0 +1,66 @@
+package server
+
+import (
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
+
+	"github.com/rotorca/rotorca/api"
+)
+
+// Lines a second, and at once, for refusals that no caller's limit bounds.
+const noiseRate, noiseBurst = 20, 100
+
+// An audit logs who was given or refused what. It is never handed a token.
+type audit struct {
+	log     logr.Logger
+	noise   *rate.Limiter
+	omitted atomic.Int64
+}
+
+func newAudit(log logr.Logger) *audit {
+	return &audit{log: log, noise: rate.NewLimiter(noiseRate, noiseBurst)}
+}
+
+func (a *audit) of(c *caller) logr.Logger {
+	log := a.log.WithValues("method", c.method)
+	if c.account != nil {
+		log = log.WithValues("caller", c.account.name)
+	}
+	if c.address != "" {
+		log = log.WithValues("from", c.address)
+	}
+	return log
+}
+
+// refused logs a call that failed. The request is any message of the protocol, or nil.
+func (a *audit) refused(c *caller, request any, err error) {
+	reason := api.ReasonOf(err)
+	if reason == "" {
+		return // the caller went away
+	}
+	var omitted int64
+	if c.account == nil || reason == api.ErrRateLimited {
+		if !a.noise.Allow() {
+			a.omitted.Add(1)
+			return
+		}
+		omitted = a.omitted.Swap(0)
+	}
+
+	log := a.of(c)
+	if r, ok := request.(interface{ GetNamespace() string }); ok {
+		log = log.WithValues("namespace", clip(r.GetNamespace()))
+	}
+	if r, ok := request.(interface{ GetProfile() string }); ok {
+		log = log.WithValues("profile", clip(r.GetProfile()))
+	}
+	if omitted > 0 {
+		log = log.WithValues("omitted", omitted)
+	}
+	log.Info("Refused", "reason", string(reason), "err", err.Error())
+}
+
+// clip cuts a name that has not been validated to a little more than a valid one.
+func clip(name string) string { return name[:min(len(name), 70)] }

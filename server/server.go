@@ -1,0 +1,214 @@
+// Package server offers a rotator to other processes, as the gRPC service
+// rotorca.v1. Package remote is its client.
+//
+// Over TCP a caller sends a service account token for the audience "rotorca". It
+// needs the verb use on profiles.rotorca.io, by the profile's name, both in the
+// target namespace and in the installation's own: a tenant can grant itself the
+// first, but not the second. Over a Unix socket, whoever can connect may do
+// anything.
+//
+// Every replica serves, whether or not it leads.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/local"
+	"google.golang.org/grpc/health"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+	"k8s.io/client-go/rest"
+
+	rotorcav1 "github.com/rotorca/rotorca/api/v1"
+	"github.com/rotorca/rotorca/internal/grpctls"
+	"github.com/rotorca/rotorca/internal/peerauth"
+	"github.com/rotorca/rotorca/internal/review"
+	"github.com/rotorca/rotorca/internal/served"
+	"github.com/rotorca/rotorca/mtls"
+	"github.com/rotorca/rotorca/rotator"
+)
+
+const (
+	audience = "rotorca"
+
+	drainTimeout     = 10 * time.Second
+	handshakeTimeout = 10 * time.Second
+
+	// These bound what a connection can make the server hold before it has
+	// shown a token.
+	maxMessageSize     = 64 << 10
+	maxHeaderSize      = 32 << 10
+	maxStreamsAtOnce   = 1000
+	idleConnectionTime = 5 * time.Minute
+)
+
+// A Config adjusts a [Server]. The zero Config serves sockets only.
+type Config struct {
+	// Cluster reviews callers' tokens and rights. Its account must be able to
+	// create TokenReviews and SubjectAccessReviews. TCP needs it.
+	Cluster *rest.Config
+
+	// ReviewCacheTime is how long an accepted token or a granted right is
+	// remembered, and so how long it outlasts its withdrawal. Zero means 30 seconds.
+	ReviewCacheTime time.Duration
+
+	// DNSNames go into the service's certificate, for clients such as grpcurl that
+	// verify a name. Package remote verifies the identity, and needs none.
+	DNSNames []string
+
+	// RequestsPerSecond and Burst limit each caller's calls over TCP to this
+	// replica. Zero means 1,000 a second, and a burst of twice the rate.
+	RequestsPerSecond float64
+	Burst             int
+
+	// Concurrency limits each caller's calls in flight and, separately, its open
+	// streams. Zero means 64.
+	Concurrency int
+
+	// Registerer gets the server's metrics. Nil means that none are exported.
+	Registerer prometheus.Registerer
+
+	// Logger is told who was given or refused what. The zero Logger discards.
+	Logger logr.Logger
+}
+
+// A Server serves one rotator, on any number of listeners.
+type Server struct {
+	rotator  *rotator.Rotator
+	reviewer *review.Reviewer // nil without a cluster
+	source   mtls.Source      // likewise
+	accounts *accounts
+	audit    *audit
+	latency  *prometheus.HistogramVec
+}
+
+// New returns a Server for rot, which the caller starts, and stops only after
+// [Server.Serve] has returned.
+func New(rot *rotator.Rotator, config Config) (*Server, error) {
+	if rate := config.RequestsPerSecond; rate < 0 || math.IsNaN(rate) || config.Burst < 0 || config.Concurrency < 0 || config.ReviewCacheTime < 0 {
+		return nil, errors.New("the server's limits and cache time cannot be negative")
+	}
+	s := &Server{
+		rotator:  rot,
+		accounts: newAccounts(config),
+		audit:    newAudit(config.Logger),
+		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:        "rotorca_grpc_request_duration_seconds",
+			Help:        "How long the service took to answer a call, reviews included. Streams and health checks are left out.",
+			ConstLabels: prometheus.Labels{"installation": rot.Installation().String()},
+			Buckets:     []float64{0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10},
+		}, []string{"method", "code"}),
+	}
+	if config.Cluster != nil {
+		source, err := rot.Serving(config.DNSNames...)
+		if err != nil {
+			return nil, fmt.Errorf("the service's certificate: %w", err)
+		}
+		if s.reviewer, err = review.New(config.Cluster, review.Options{Audience: audience, CacheTime: config.ReviewCacheTime}); err != nil {
+			return nil, err
+		}
+		if s.source, err = served.Track(config.Registerer, rot.Installation(), "grpc", source); err != nil {
+			return nil, err
+		}
+	}
+	if config.Registerer != nil {
+		if err := config.Registerer.Register(s.latency); err != nil {
+			return nil, fmt.Errorf("register the service's metrics: %w", err)
+		}
+	}
+	return s, nil
+}
+
+// Serve answers on listener until ctx ends. It then ends the streams, gives calls
+// in flight ten seconds to finish, and closes listener.
+//
+// On a Unix socket it asks for no token, so the socket's permissions must admit
+// only those who may use every profile. On any other listener it speaks TLS and
+// reviews every caller, for which it needs [Config.Cluster].
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	door := &door{Server: s, closing: ctx}
+	var creds credentials.TransportCredentials
+	switch address := listener.Addr(); {
+	case address.Network() == "unix" && (address.String() == "" || address.String()[0] == '@'):
+		return errors.Join(errors.New("an abstract socket has no permissions to guard it"), listener.Close())
+	case address.Network() == "unix":
+		door.socket, creds = true, local.NewCredentials()
+	case s.reviewer == nil:
+		return errors.Join(errors.New("serving over TCP needs a cluster to review callers' tokens"), listener.Close())
+	default:
+		creds = grpctls.Server(presenting(s.source))
+	}
+
+	server := grpc.NewServer(
+		grpc.Creds(creds),
+		grpc.UnaryInterceptor(door.unary),
+		grpc.StreamInterceptor(door.stream),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.MaxRecvMsgSize(maxMessageSize),
+		grpc.MaxHeaderListSize(maxHeaderSize),
+		grpc.MaxConcurrentStreams(maxStreamsAtOnce),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleConnectionTime, Time: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+	)
+	status := health.NewServer()
+	rotorcav1.RegisterIssuerServiceServer(server, &service{Server: s})
+	healthv1.RegisterHealthServer(server, status)
+	reflection.Register(server)
+
+	s.reportHealth(status)
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	for ticks := time.Tick(250 * time.Millisecond); ; {
+		select {
+		case <-ticks:
+			s.reportHealth(status)
+		case err := <-stopped:
+			server.Stop()
+			return fmt.Errorf("serve gRPC on %s: %w", listener.Addr(), err)
+		case <-ctx.Done():
+			status.Shutdown()
+			impatient := time.AfterFunc(drainTimeout, server.Stop)
+			server.GracefulStop()
+			impatient.Stop()
+			<-stopped
+			return nil
+		}
+	}
+}
+
+func (s *Server) reportHealth(server *health.Server) {
+	status := healthv1.HealthCheckResponse_SERVING
+	if s.rotator.Check(nil) != nil {
+		status = healthv1.HealthCheckResponse_NOT_SERVING
+	}
+	server.SetServingStatus("", status)
+	server.SetServingStatus(rotorcav1.IssuerService_ServiceDesc.ServiceName, status)
+}
+
+// presenting is TLS in which the server alone has a certificate.
+func presenting(source mtls.Source) peerauth.Policy {
+	var last atomic.Pointer[peerauth.Material]
+	return peerauth.Policy{Current: func(ctx context.Context) (*peerauth.Material, error) {
+		credential, err := source.Credential(ctx)
+		if err != nil {
+			return nil, err
+		}
+		m := last.Load()
+		if m == nil || m.Certificate != credential.TLSCertificate() {
+			m = &peerauth.Material{Certificate: credential.TLSCertificate()}
+			last.Store(m)
+		}
+		return m, nil
+	}}
+}

@@ -1,0 +1,121 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/rotorca/rotorca/api"
+	rotorcav1 "github.com/rotorca/rotorca/api/v1"
+	"github.com/rotorca/rotorca/internal/pemfile"
+	"github.com/rotorca/rotorca/internal/wire"
+)
+
+// service has the methods of rotorca.v1. Their errors wrap an [api.Reason], which
+// the door turns into a status.
+type service struct {
+	rotorcav1.UnimplementedIssuerServiceServer
+	*Server
+}
+
+func (s *service) Ensure(ctx context.Context, in *rotorcav1.EnsureRequest) (*rotorcav1.EnsureResponse, error) {
+	c := callerOf(ctx)
+	if d := in.GetMinValidity(); d != nil && !d.IsValid() {
+		return nil, fmt.Errorf("%w: min_validity is not a valid duration", api.ErrInvalidRequest)
+	}
+	req, err := s.authorize(ctx, c, api.Request{Namespace: in.GetNamespace(), Profile: in.GetProfile(), MinValidity: in.GetMinValidity().AsDuration()})
+	if err != nil {
+		return nil, err
+	}
+	res, err := s.rotator.Ensure(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	// A reconciler repeats itself thousands of times between two renewals.
+	if c.account.isNews(grant{req.Namespace, req.Profile}, res.Revision) {
+		s.audit.of(c).Info("Ensured", "namespace", req.Namespace, "profile", req.Profile, "revision", res.Revision)
+	}
+	return wire.FromResult(res), nil
+}
+
+func (s *service) Release(ctx context.Context, in *rotorcav1.ReleaseRequest) (*rotorcav1.ReleaseResponse, error) {
+	c := callerOf(ctx)
+	req, err := s.authorize(ctx, c, api.Request{Namespace: in.GetNamespace(), Profile: in.GetProfile()})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.rotator.Release(ctx, req); err != nil {
+		return nil, err
+	}
+	s.audit.of(c).Info("Released", "namespace", req.Namespace, "profile", req.Profile)
+	return &rotorcav1.ReleaseResponse{}, nil
+}
+
+func (s *service) ValidateCA(ctx context.Context, _ *rotorcav1.ValidateCARequest) (*rotorcav1.ValidateCAResponse, error) {
+	if _, err := s.authorizeAny(ctx, callerOf(ctx)); err != nil {
+		return nil, err
+	}
+	status, err := s.rotator.ValidateCA(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &rotorcav1.ValidateCAResponse{Ca: wire.FromCA(status)}, nil
+}
+
+func (s *service) SignOperator(ctx context.Context, in *rotorcav1.SignOperatorRequest) (*rotorcav1.SignOperatorResponse, error) {
+	c := callerOf(ctx)
+	req, err := s.authorize(ctx, c, api.Request{Namespace: in.GetNamespace(), Profile: in.GetProfile()})
+	if err != nil {
+		return nil, err
+	}
+	csr, err := csrDER(in.GetCsr())
+	if err != nil {
+		return nil, err
+	}
+	chain, roots, err := s.rotator.SignOperator(ctx, req, csr)
+	if err != nil {
+		return nil, err
+	}
+	s.audit.of(c).Info("Signed an operator certificate", "namespace", req.Namespace, "profile", req.Profile,
+		"serial", chain[0].SerialNumber.Text(16), "notAfter", chain[0].NotAfter)
+	return &rotorcav1.SignOperatorResponse{
+		Chain:      string(pemfile.EncodeCertificates(chain...)),
+		Bundle:     string(pemfile.EncodeCertificates(roots...)),
+		Generation: s.generationOf(chain[0]),
+	}, nil
+}
+
+// generationOf returns zero if the signer has been dropped since.
+func (s *service) generationOf(leaf *x509.Certificate) uint64 {
+	state, _ := s.rotator.State()
+	for _, g := range state.Authority.Generations {
+		if bytes.Equal(g.Root.RawSubject, leaf.RawIssuer) {
+			return g.Number
+		}
+	}
+	return 0
+}
+
+// csrDER returns the request in data, which is DER or else text with one PEM block.
+func csrDER(data []byte) ([]byte, error) {
+	if len(data) == 0 {
+		return nil, fmt.Errorf("%w: the certificate request is missing", api.ErrInvalidRequest)
+	}
+	text := pemfile.Text(data)
+	if !utf8.Valid(text) {
+		return data, nil // DER, whose object identifiers are not valid UTF-8
+	}
+	block, rest := pem.Decode(text)
+	switch {
+	case bytes.Contains(text, []byte("PRIVATE KEY-----")):
+		return nil, fmt.Errorf("%w: a private key was sent in place of the certificate request, or with it: discard that key", api.ErrInvalidRequest)
+	case block == nil:
+		return nil, fmt.Errorf("%w: the certificate request is neither DER nor PEM", api.ErrInvalidRequest)
+	case bytes.Contains(rest, []byte("-----BEGIN")):
+		return nil, fmt.Errorf("%w: the certificate request has more than one PEM block", api.ErrInvalidRequest)
+	}
+	return block.Bytes, nil
+}
