@@ -37,7 +37,11 @@ func usagef(format string, args ...any) error { return usage(fmt.Errorf(format, 
 func execute(ctx context.Context, root *cobra.Command) int {
 	// Cobra's errors have no type, but all come before the command starts.
 	started := false
+	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
+		if cmd.HasSubCommands() && !cmd.Runnable() { // or cobra would answer a mistyped one with help and success
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) error {
 				started = true

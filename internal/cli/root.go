@@ -82,9 +82,10 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 
 // prepare checks the global flags and starts the log.
 func (a *app) prepare(cmd *cobra.Command) error {
-	// An unset shell variable must not turn into "whichever cluster is current".
-	for _, name := range []string{"dir", "kubeconfig", "context", "namespace"} {
-		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+	// An unset shell variable must not turn into a default, such as whichever
+	// cluster is current.
+	for _, name := range []string{"dir", "kubeconfig", "context", "namespace", "config", "ca-file"} {
+		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return usagef("--%s is empty", name)
 		}
 	}

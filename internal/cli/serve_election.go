@@ -35,7 +35,7 @@ func (e *election) add(p *process) error {
 	}
 	host, _ := os.Hostname() // the suffix alone is unique
 	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + strings.ToLower(rand.Text()[:10])}
-	renewDeadline, retry := e.lease*2/3, e.lease*2/15 // client-go's usual proportions
+	renewDeadline, retry := e.lease*2/3, min(e.lease*2/15, 2*time.Second) // 10s and 2s by default, as is usual
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock,
 		p.installation.Namespace, p.installation.Name, identity, p.cluster, renewDeadline)
 	if err != nil {

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -86,7 +87,8 @@ func Parse(data []byte) (File, error) {
 		return File{}, fmt.Errorf("the file is over the limit of %d bytes", maxSize)
 	}
 	var file File
-	if err := decode(pemfile.Text(data), &file); err != nil {
+	// Every valid key and value is ASCII, so a comment in Latin-1 need not matter.
+	if err := decode(bytes.ToValidUTF8(pemfile.Text(data), []byte("\ufffd")), &file); err != nil {
 		return File{}, err
 	}
 	for i, name := range file.ServingNames {

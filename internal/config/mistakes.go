@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -60,9 +59,6 @@ func syntaxError(err error, text []byte) error {
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
-		if !utf8.Valid(line) {
-			return fmt.Errorf("line %d is not UTF-8: save the file as UTF-8", number)
-		}
 		for _, slip := range slips {
 			if slip.pattern.Match(line) {
 				return fmt.Errorf("not YAML (%.200s); see line %d: %s", problem, number, slip.advice)

@@ -14,7 +14,11 @@ func Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05Z") }
 
 // Relative writes t as "in 4d3h" or "20s ago".
 func Relative(t, now time.Time) string {
-	switch d := t.Sub(now); {
+	switch d, years := t.Sub(now), t.Year()-now.Year(); {
+	case years > 100: // a Duration holds under 300
+		return fmt.Sprintf("in %dy", years)
+	case years < -100:
+		return fmt.Sprintf("%dy ago", -years)
 	case d.Abs() < time.Second/2:
 		return "now"
 	case d > 0:

@@ -1,0 +1,40 @@
+# Every key, once.
+caLifetime: 90d
+leafLifetime: 12h
+clusterDomain: cluster.example
+trustDomain: prod.example
+writeLimit: 200
+omitSecretMetrics: true
+profiles:
+  - name: runner
+  - name: cache
+    dnsNames:
+      - "*.cache.{namespace}.svc"
+    role: peer
+    lifetime: 7d
+    keyType: RSA-2048
+    pkcs12: true
+    eager: true
+    namespaces: [team-a, team-b]
+    namespaceSelector:
+      matchLabels:
+        tier: gold
+      matchExpressions:
+        - key: env
+          operator: NotIn
+          values: [test]
+servingNames: [rotorca.example]
+callerLimits:
+  requestsPerSecond: 2.5
+  burst: 10
+  concurrency: 4
+trustNamespaces: [operators]
+trustNamespaceSelector:
+  matchLabels:
+    trust: "true"
+caBundles:
+  - kind: MutatingWebhookConfiguration
+    name: rotorca
+    optional: true
+fastDelivery: true
+restarts: true

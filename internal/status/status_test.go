@@ -1,0 +1,254 @@
+package status
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+const day = 24 * time.Hour
+
+var (
+	installation = secrets.Installation{Name: "rotorca", Namespace: "system"}
+	born         = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+)
+
+// A world is a view that a test builds up, as a leader and its tenants would.
+type world struct {
+	view
+	t *testing.T
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+func newWorld(t *testing.T, profiles ...secrets.Profile) *world {
+	w := &world{t: t, view: view{secrets: map[secrets.Ref]*secrets.Object{}}}
+	settings, err := secrets.Settings{Profiles: profiles}.Complete(installation)
+	w.must(err)
+	authority, err := ca.New(installation.Name, settings.Policy(), born)
+	w.must(err)
+	w.state, err = secrets.NewState(installation, "", settings, authority)
+	w.must(err)
+	return w
+}
+
+func (w *world) mint(namespace string, at time.Time) *secrets.Object {
+	obj, _, err := w.state.Mint(namespace, w.state.Profiles[0], nil, at)
+	w.must(err)
+	w.secrets[obj.Ref()] = obj
+	return obj
+}
+
+func (w *world) request(rotation ca.Rotation, at time.Time) {
+	authority, err := w.state.Authority.Request(rotation, w.state.Policy(), at)
+	w.must(err)
+	w.state = w.state.Next(w.state.Settings, authority)
+}
+
+func (w *world) step(at time.Time) {
+	authority, err := w.state.Authority.Apply(w.state.Authority.Next(w.state.Policy(), at), w.state.Policy(), at)
+	w.must(err)
+	w.state = w.state.Next(w.state.Settings, authority)
+}
+
+func (w *world) rotate(rotation ca.Rotation, at time.Time) {
+	w.request(rotation, at)
+	w.step(at)
+}
+
+func (w *world) warn(ref secrets.Ref, reason string, at time.Time) {
+	w.warnings = append(w.warnings, Warning{At: at, Subject: ref.String(), Reason: reason, Message: "the server said no"})
+}
+
+func TestEachStateOfASecret(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		change  func(*world, *secrets.Object)
+		after   time.Duration
+		state   State
+		healthy bool
+		why     string
+	}{
+		{"fresh", nil, time.Hour, Current, true, ""},
+		{"overdue", nil, 5 * day, Due, false, "its renewal was due"},
+		{"expired", nil, 8 * day, Expired, false, "it expired 1d ago"},
+		{"just rotated", func(w *world, _ *secrets.Object) { w.rotate(ca.Rotate, born) }, time.Minute, Outdated, true, "since generation 2"},
+		{"left behind", func(w *world, _ *secrets.Object) { w.rotate(ca.Rotate, born) }, time.Hour, Outdated, false, "since generation 2"},
+		{"about to be distrusted", func(w *world, _ *secrets.Object) { w.rotate(ca.RotateAndDistrust, born) }, time.Minute, Outdated, false, "since generation 2"},
+		{"distrusted", func(w *world, _ *secrets.Object) { w.rotate(ca.RotateAndDistrustNow, born) }, 0, Damaged, false, "no trusted generation"},
+		{"refused", func(w *world, o *secrets.Object) {
+			w.rotate(ca.Rotate, born)
+			w.warn(o.Ref(), "Forbidden", born)
+		}, time.Minute, Outdated, false, "took over; the server said no"},
+		{"refused once, and fine now", func(w *world, o *secrets.Object) { w.warn(o.Ref(), "Forbidden", born) }, time.Minute, Current, true, ""},
+		{"no certificate", func(_ *world, o *secrets.Object) { o.Data["tls.crt"] = []byte("\x1b[2J") }, 0, Damaged, false, "tls.crt: no CERTIFICATE"},
+		{"no key", func(_ *world, o *secrets.Object) { delete(o.Data, "tls.key") }, 0, Damaged, false, "tls.key: "},
+		{"another key", func(w *world, o *secrets.Object) { o.Data["tls.key"] = w.mint("z", born).Data["tls.key"] }, 0, Damaged, false, "does not belong"},
+		{"another namespace's", func(w *world, o *secrets.Object) { o.Data = maps.Clone(w.mint("z", born).Data) }, 0, Damaged, false, "copied from elsewhere"},
+		{"another bundle", func(_ *world, o *secrets.Object) { o.Data["ca.crt"] = nil }, 0, Outdated, false, "ca.crt is not the current"},
+		{"immutable", func(_ *world, o *secrets.Object) { o.Immutable = true }, 0, Damaged, false, "immutable"},
+		{"older profile", func(w *world, _ *secrets.Object) { w.state.Profiles[0].KeyType = ca.P384 }, 0, Outdated, false, "profile changed"},
+		{"a stranger's", func(_ *world, o *secrets.Object) { o.Labels, o.Annotations = nil, nil }, 0, Foreign, false, "somebody else made it"},
+		{"another installation's", func(_ *world, o *secrets.Object) { o.Annotations = nil }, 0, Foreign, true, "owner mark"},
+		{"never created", func(w *world, o *secrets.Object) {
+			delete(w.secrets, o.Ref())
+			w.warn(o.Ref(), "QuotaExceeded", born)
+		}, time.Minute, Missing, false, "could not be created; the server said no"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := newWorld(t)
+			obj := w.mint("a", born)
+			if c.change != nil {
+				c.change(w, obj)
+			}
+			r := w.report(born.Add(c.after))
+			if s := r.Secrets[0]; s.State != c.state || s.Healthy != c.healthy || r.Healthy != c.healthy || !strings.Contains(s.Why(), c.why) {
+				t.Errorf("got %+v", s)
+			}
+			if text := r.Text(Brief); !strings.Contains(text, c.why) || strings.Contains(text, "\x1b") {
+				t.Errorf("got\n%s", text)
+			}
+		})
+	}
+}
+
+func names(all []Secret) (out []string) {
+	for _, s := range all {
+		out = append(out, fmt.Sprintf("%s/%s %s", s.Namespace, s.Name, s.State))
+	}
+	return out
+}
+
+func TestOrphansAndMissing(t *testing.T) {
+	gold := map[string]string{"tier": "gold"}
+	w := newWorld(t, secrets.Profile{Eager: true, NamespaceSelector: &metav1.LabelSelector{MatchLabels: gold}})
+	w.namespaces = map[string]*secrets.Object{
+		"kept":     {ObjectMeta: metav1.ObjectMeta{Labels: gold}},
+		"lacking":  {ObjectMeta: metav1.ObjectMeta{Labels: gold}},
+		"going":    {ObjectMeta: metav1.ObjectMeta{Labels: gold, DeletionTimestamp: &metav1.Time{Time: born}}},
+		"demoted":  {},
+		"stranger": {},
+	}
+	other := secrets.Installation{Name: "rotorca", Namespace: "elsewhere"}
+	w.labelled = []*secrets.Object{
+		w.mint("kept", born), w.mint("demoted", born),
+		installation.Object(installation.Secret("kept", "old"), nil, nil),
+		installation.Object(installation.CASecret(), nil, nil),
+		other.Object(other.Secret("kept", "theirs"), nil, nil),
+	}
+	w.warn(installation.Secret("typo", "runner"), "NamespaceNotFound", born)
+
+	r := w.report(born)
+	if diff := cmp.Diff([]string{"kept/rotorca-runner current", "lacking/rotorca-runner missing"}, names(r.Secrets)); diff != "" {
+		t.Error(diff)
+	}
+	if diff := cmp.Diff([]string{"demoted/rotorca-runner orphaned", "kept/rotorca-old orphaned"}, names(r.Orphans)); diff != "" {
+		t.Error(diff)
+	}
+	if w.mint("lacking", born); !w.report(born).Healthy {
+		t.Error("orphans alone made it unhealthy")
+	}
+}
+
+func TestProblemsOfTheCA(t *testing.T) {
+	w := newWorld(t)
+	w.warn(installation.CASecret(), "CAUnusable", born.Add(day))
+	for after, want := range map[time.Duration]string{
+		-time.Hour:            "this clock is behind",
+		day + time.Minute:     "a replica reported 1m ago: the server said no",
+		2 * day:               "",
+		60*day + time.Minute:  "",
+		60*day + 10*time.Hour: "Rotate, was due 10h ago",
+		91 * day:              "the CA expired",
+	} {
+		r := w.report(born.Add(after))
+		if got := strings.Join(r.Problems, "\n"); r.Healthy != (want == "") || !strings.Contains(got, want) {
+			t.Errorf("after %s: got %q, want %q", after, got, want)
+		}
+	}
+}
+
+func TestText(t *testing.T) {
+	w := newWorld(t)
+	w.mint("team-b", born.Add(53*day))
+	w.step(born.Add(60 * day))
+	const want = `system/rotorca is UNHEALTHY, in 1 of 1 Secret.
+Trust domain cluster.local, epoch 0, at 2030-03-04 00:00:00Z.
+
+Generations
+  #  STATE    CREATED  EXPIRES  █ signs  ░ is still trusted
+  1  trusted  62d ago  in 28d   ██████████████████░░░░
+  2  signing  2d ago   in 88d                     ███████████████████░░░
+                                                   ^ now
+
+Next
+  in 5d   2030-03-09 00:10:01Z  generation 1 leaves ca.crt, its last leaf having expired
+  in 58d  2030-05-01 00:00:00Z  generation 3 takes over signing, and every Secret is reissued
+  in 65d  2030-05-08 00:10:00Z  generation 2 leaves ca.crt, its last leaf having expired
+
+Secrets
+  NAMESPACE  NAME            STATE    GENERATION  RENEWS  EXPIRES  REASON
+  team-b     rotorca-runner  expired  1           -       2d ago   it expired 2d ago
+`
+	if diff := cmp.Diff(want, w.report(born.Add(62*day)).Text(Brief)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestALongTableKeepsTheUnhealthy(t *testing.T) {
+	w := newWorld(t)
+	for i := range currentRows + 5 {
+		w.mint(fmt.Sprint("team-", i), born)
+	}
+	w.mint("zz-last", born).Immutable = true
+	r := w.report(born)
+	if text := r.Text(Brief); !strings.Contains(text, "zz-last") || !strings.Contains(text, "and 5 more that are current") {
+		t.Errorf("got\n%s", text)
+	}
+	if got := strings.Count(r.Text(Full), " current "); got != currentRows+5 {
+		t.Errorf("all of it has %d current rows", got)
+	}
+}
+
+func TestProgressOfADistrust(t *testing.T) {
+	w := newWorld(t)
+	w.mint("a", born)
+	b := w.mint("b", born)
+	goal := Goal{Generation: 2, Distrust: true, Before: w.report(born).Secrets}
+	deadline := born.Add(ca.DistrustGrace + time.Second)
+	for _, c := range []struct {
+		event func()
+		want  string
+		done  bool
+	}{
+		{func() { w.request(ca.RotateAndDistrust, born) }, "waiting for the leader to make generation 2", false},
+		{func() { w.step(born) }, "generation 2 signs; 0 of 2 Secrets reissued; the old roots go at 2030-01-01 00:03:01Z", false},
+		{func() { w.mint("a", born); w.mint("b", born) }, "generation 2 signs; 2 of 2 Secrets reissued; the old roots go at 2030-01-01 00:03:01Z", false},
+		{func() { w.step(deadline); w.mint("a", deadline) }, "generation 2 signs; 1 of 2 Secrets reissued without the old roots", false},
+		// One that is lost on the way counts; one that never existed does not.
+		{func() {
+			delete(w.secrets, b.Ref())
+			w.warn(b.Ref(), "QuotaExceeded", deadline)
+			w.warn(installation.Secret("c", "runner"), "QuotaExceeded", deadline)
+		}, "generation 2 signs; 1 of 2 Secrets reissued without the old roots", false},
+		{func() { w.mint("b", deadline) }, "generation 2 signs; 2 of 2 Secrets reissued without the old roots", true},
+	} {
+		c.event()
+		if p := w.report(deadline).Progress(goal); p.Summary != c.want || p.Done != c.done {
+			t.Errorf("got %+v, want %q", p, c.want)
+		}
+	}
+}
