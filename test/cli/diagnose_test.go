@@ -1,0 +1,137 @@
+package cli_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+func TestStatusWithFewRights(t *testing.T) {
+	in := install(t)
+	a, b := in.Namespace(t, "a"), in.Namespace(t, "b")
+	in.start(in.Config(), "serve", "--mint", a+","+b)
+	in.awaitSecrets(a, b)
+	viewer := func() cluster.Account {
+		account := in.Account(t, in.namespace)
+		account.Grant(t, in.namespace, cluster.Rule("get", "configmaps", in.name+"-trust"))
+		return account
+	}
+
+	byName := viewer()
+	byName.Grant(t, "", cluster.Rule("list", "secrets", in.secret))
+	in.exits(in.start(byName.Config(t), "status"), 0, "is healthy", a+" .* current", b+" .* current", "no right to list Events")
+
+	// What it cannot see, it does not call healthy.
+	role := viewer()
+	role.Grant(t, a, cluster.Rule("get", "secrets", in.secret))
+	in.exits(in.start(role.Config(t), "status"), 1, "NOT FULLY VISIBLE", "--in NS,NS")
+	in.exits(in.start(role.Config(t), "status", "--in", a), 0, a+" .* current")
+	in.exits(in.start(role.Config(t), "status", "--in", a+","+b), 1, "no right to read Secret .* in "+b)
+
+	in.exits(in.start(in.Account(t, in.namespace).Config(t), "status"), 1, "Forbidden: get ConfigMap")
+}
+
+func TestStatusNamesEachFault(t *testing.T) {
+	in := install(t)
+	good, full, taken := in.Namespace(t, "good"), in.Namespace(t, "full"), in.Namespace(t, "taken")
+	in.FillSecretQuota(t, full)
+	in.Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: taken, Name: in.secret}})
+	old := in.start(in.Config(), "serve", "--mint", good, "--config", writeFile(t, "profiles: [{name: old}]"))
+	old.AwaitOutput(t, "Issued")
+	old.Stop(t)
+	in.start(in.Config(), "serve", "--mint", strings.Join([]string{good, full, taken}, ","))
+	in.awaitSecrets(good)
+
+	// Even an administrator's status is never sent the CA's key.
+	var tap cluster.Tap
+	tap.Intercept(cluster.Request{Resource: "secrets"}, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if !strings.HasSuffix(req.URL.Query().Get("fieldSelector"), in.secret) && !strings.Contains(req.Header.Get("Accept"), "PartialObjectMetadata") {
+			t.Errorf("status asked for %s", req.URL)
+		}
+		return next.RoundTrip(req)
+	})
+	admin := tap.Proxy(t, in.Config())
+	cluster.Eventually(t, func() error {
+		return in.outcome(in.start(admin, "status"), 1, "UNHEALTHY, in 2 of 3 Secrets",
+			good+" .* current", full+" .* missing .*exceeded quota", taken+" .* foreign .*somebody else", good+" +"+in.name+"-old .*removed")
+	})
+
+	p := in.start(admin, "status", "-o", "json")
+	in.exits(p, 1)
+	var report struct {
+		Healthy          bool
+		Secrets, Orphans []struct{ State string }
+	}
+	cluster.Must(t, json.Unmarshal([]byte(p.Stdout.String()), &report))
+	if got := fmt.Sprint(report); got != "{false [{missing} {current} {foreign}] [{orphaned}]}" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestStatusLearnsOfADamagedCA(t *testing.T) {
+	in := install(t)
+	in.start(in.Config(), "serve").AwaitOutput(t, `"msg":"Ready"`)
+	secret := in.Secret(t, in.namespace, in.name+"-ca")
+	key := secret.Data["ca.key"]
+
+	secret.Data["ca.key"] = []byte("oops")
+	cluster.Must(t, in.Client.Update(t.Context(), secret))
+	cluster.Eventually(t, func() error {
+		return in.outcome(in.start(in.Config(), "status"), 1, "a replica reported .* is unreadable")
+	})
+	in.exits(in.start(in.Config(), "rotate"), 1, "is unreadable")
+
+	secret.Data["ca.key"] = key
+	cluster.Must(t, in.Client.Update(t.Context(), secret))
+	cluster.Eventually(t, func() error { return in.outcome(in.start(in.Config(), "status"), 0, "is healthy") })
+}
+
+func TestRotateNamesStragglers(t *testing.T) {
+	in := install(t)
+	good, stuck := in.Namespace(t, "good"), in.Namespace(t, "stuck")
+	account := in.account()
+	account.Grant(t, in.namespace, cluster.Rule("list", "events"))
+	account.Grant(t, good, cluster.Rule("get,list,watch,update", "secrets", in.secret), cluster.Rule("create", "secrets"))
+	account.Grant(t, stuck, cluster.Rule("get,list,watch", "secrets", in.secret), cluster.Rule("create", "secrets"))
+	roles := account.Config(t)
+	serve := in.start(roles, "serve", "--config", writeFile(t, "profiles: [{eager: true, namespaces: [%s, %s]}]", good, stuck))
+	in.awaitSecrets(good, stuck)
+
+	in.exits(in.start(roles, "rotate", "--wait", "--in", good), 0, "Done: generation 2 signs, with 1 Secret reissued")
+	cluster.Eventually(t, func() error { return in.outcome(in.start(roles, "status"), 1, stuck+" .* outdated .*cannot update") })
+	in.exits(in.start(roles, "rotate", "--distrust", "--now", "--wait", "--timeout", "10s"), 1,
+		"would be cut off: "+stuck, "gave up after 10s: generation 3 signs; 1 of 2 Secrets",
+		"^  "+stuck+"/"+in.secret+": no trusted generation signed it.*is forbidden: .*cannot update")
+	in.exits(in.start(roles, "inspect", stuck+"/"+in.secret), 1, "^FAIL .*retired or distrusted")
+
+	account.Grant(t, stuck, cluster.Rule("update", "secrets", in.secret))
+	in.exits(in.start(roles, "rotate", "--wait"), 0, "Done: generation 4 signs, with 2 Secrets reissued")
+	serve.Stop(t)
+	in.exits(serve, 0)
+}
+
+func TestInspect(t *testing.T) {
+	in := install(t)
+	team := in.Namespace(t, "team")
+	in.start(in.Config(), "serve", "--mint", team)
+	in.awaitSecrets(team)
+	target := team + "/" + in.secret
+
+	tenant := in.Account(t, team)
+	tenant.Grant(t, team, cluster.Rule("get", "secrets"))
+	in.exits(in.start(tenant.Config(t), "inspect", target), 0, "^OK .*its own ca.crt", "^NOTE .*not checked against the installation's")
+	in.exits(in.start(in.Config(), "inspect", target), 0, "^OK .*the current roots")
+
+	runner := cluster.StartRunner(t, cluster.Credential(t, in.Secret(t, team, in.secret)))
+	address := fmt.Sprintf("%s:%d", runner.Host, runner.Port)
+	in.exits(in.start(in.Config(), "inspect", address), 0,
+		"identity +spiffe://cluster.local/ns/"+team+"/server/runner", "asks for a client certificate", "No name was checked", "^OK .*the current roots")
+	in.exits(in.start(in.Config(), "inspect", address, "--server-name", "1-2-3-4.other.pod.cluster.local"), 1, `^FAIL .*only for \*\.`+team)
+}
