@@ -111,8 +111,8 @@ func spellings(t *testing.T, keyPEM []byte) []string {
 	return []string{
 		string(line),
 		base64.StdEncoding.EncodeToString(keyPEM)[120:160], // a Secret as JSON
-		strings.Trim(fmt.Sprint(line), "[]"),
-		strings.ReplaceAll(strings.Trim(fmt.Sprint(line), "[]"), " ", ","),
+		strings.Trim(fmt.Sprintf("%d", line), "[]"),
+		strings.ReplaceAll(strings.Trim(fmt.Sprintf("%d", line), "[]"), " ", ","),
 		hex.EncodeToString(scalar),
 		new(big.Int).SetBytes(scalar).String(),
 	}
