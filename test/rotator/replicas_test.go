@@ -150,8 +150,10 @@ func TestOnlyALeaderRotatesAndRepairs(t *testing.T) {
 	cluster.Must(t, in.Client.Delete(t.Context(), in.secret(deleted)))
 
 	cluster.Consistently(t, quiet, func() error {
-		if status, err := r.ValidateCA(t.Context()); err != nil || status.Generation != 1 {
-			return fmt.Errorf("the follower has generation %d and error %w", status.Generation, err)
+		status, err := r.ValidateCA(t.Context())
+		cluster.Must(t, err)
+		if status.Generation != 1 {
+			return fmt.Errorf("the follower has rotated to generation %d", status.Generation)
 		}
 		return in.empty(deleted)()
 	})
