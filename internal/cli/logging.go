@@ -26,7 +26,7 @@ func newLogger(w io.Writer, format, level string) *slog.Logger {
 	if format == "json" || format == "auto" && !isTerminal(w) {
 		return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: logLevels[level]}))
 	}
-	return slog.New(tint.NewHandler(w, &tint.Options{
+	return slog.New(tint.NewTextHandler(w, &tint.Options{
 		Level:       logLevels[level],
 		TimeFormat:  time.TimeOnly,
 		NoColor:     !isTerminal(w) || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb",
@@ -62,5 +62,5 @@ func (a *app) logger() logr.Logger { return logr.FromSlogHandler(a.log.Handler()
 // isTerminal reports whether a standard stream is a terminal.
 func isTerminal[Stream any](stream Stream) bool {
 	file, ok := any(stream).(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) //nolint:gosec // a descriptor fits an int
+	return ok && term.IsTerminal(int(file.Fd()))
 }

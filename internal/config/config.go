@@ -64,11 +64,11 @@ type CABundle struct {
 
 // Load reads the file at path. Its errors name the file.
 func Load(path string) (File, error) {
-	file, err := os.Open(path) //nolint:gosec // the user names it
+	file, err := os.Open(path)
 	if err != nil {
 		return File{}, err
 	}
-	defer file.Close() //nolint:errcheck // only read
+	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
 	if err != nil {
 		return File{}, err
@@ -86,9 +86,16 @@ func Parse(data []byte) (File, error) {
 	if len(data) > maxSize {
 		return File{}, fmt.Errorf("the file is over the limit of %d bytes", maxSize)
 	}
+	// Every valid key and value is ASCII, so neither a comment in Latin-1 nor the
+	// no-break spaces of a web page need matter.
+	text := bytes.ToValidUTF8(pemfile.Text(data), []byte("\ufffd"))
+	text = bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" "))
+	if len(bytes.TrimSpace(text)) == 0 {
+		// It is more likely a failed write than a wish to drop every profile.
+		return File{}, errors.New("the file is empty: for the defaults, write {} in it or leave out --config")
+	}
 	var file File
-	// Every valid key and value is ASCII, so a comment in Latin-1 need not matter.
-	if err := decode(bytes.ToValidUTF8(pemfile.Text(data), []byte("\ufffd")), &file); err != nil {
+	if err := decode(text, &file); err != nil {
 		return File{}, err
 	}
 	for i, name := range file.ServingNames {

@@ -74,6 +74,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"UTF-16 from Windows":  inUTF16("\ufeff"+crlf, binary.LittleEndian),
 		"UTF-16 with no mark":  inUTF16(text, binary.BigEndian),
 		"no final newline":     strings.TrimSpace(text),
+		"no-break spaces":      strings.ReplaceAll(text, " ", "\u00a0"),
 		"trailing spaces":      strings.ReplaceAll(text, "\n", "  \n"),
 		"indented":             "  " + strings.ReplaceAll(text, "\n", "\n  "),
 		"document markers":     "---\n# nothing\n---\n" + text + "---\n",
@@ -96,7 +97,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestValues(t *testing.T) {
 	for text, want := range map[string]File{
-		"":                                   {},
+		"{}":                                 {},
 		"# all defaults\n":                   {},
 		"profiles:\ncaBundles:\n":            {},
 		"trustNamespaces: [no, 010, 1e3, y]": {TrustNamespaces: []string{"no", "010", "1e3", "y"}},
@@ -117,6 +118,8 @@ func TestValues(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nprofils: []":                          `line 2: unknown key "profils": the keys here are profiles, caLifetime,`,
+		"\ufeff\r\n":                             "the file is empty",
+		"```yaml\nrestarts: true\n```":           "see line 1: remove the Markdown fence",
 		"ca_lifetime: 1d":                        `did you mean "caLifetime"?`,
 		"profiles:\n- name: a\n  dnsName: [a]":   `line 3: profiles[0]: unknown key "dnsName": did you mean "dnsNames"?`,
 		"trustNamespaceSelector: {tier: gold}":   `trustNamespaceSelector: unknown key "tier": the keys here are matchLabels, matchExpressions`,

@@ -49,6 +49,7 @@ var slips = []struct {
 	pattern *regexp.Regexp
 	advice  string
 }{
+	{regexp.MustCompile("^ *```"), "remove the Markdown fence"},
 	{regexp.MustCompile(`^ *\t`), "YAML is indented with spaces, not tabs"},
 	{regexp.MustCompile(`^[^#"']*(?:[-:,] +|[\[,])\*\.`), "put a name that starts with * in quotes"},
 	{regexp.MustCompile(`^[^#"']*\{(?:namespace|domain)\}`), "put a name with {namespace} or {domain} in quotes"},

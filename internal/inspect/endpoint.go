@@ -39,7 +39,7 @@ func Dial(ctx context.Context, address, serverName string, client *tls.Certifica
 			return client, nil
 		},
 	})
-	defer conn.Close() //nolint:errcheck // nothing was written
+	defer conn.Close()
 
 	err = conn.HandshakeContext(ctx)
 	if !t.hasChain() {
