@@ -51,9 +51,8 @@ not written in Go.
 
 The three files change in one step, as in a mounted Secret. After each write the
 agent runs COMMAND, with no shell, and after each that replaces files it sends
---signal. If either fails it is tried again.
-
-While the service is down the files stay as they are, and the agent keeps trying.`,
+--signal. If either fails it is tried again. While the service is down the files
+stay as they are, and the agent keeps trying.`,
 		Example: `  rotorca agent team-a --dir .rotorca --out operator
   rotorca agent team-a --server unix:/run/rotorca/rotorca.sock --out /tls --signal HUP --pid-file /run/app.pid
   rotorca agent team-a --server rotorca.rotorca-system.svc:8443 --ca-file ca.crt --token-file token --out /tls -- nginx -s reload`,

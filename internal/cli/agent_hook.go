@@ -63,10 +63,14 @@ func (h *hook) runCommand(ctx context.Context) error {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, h.command[0], h.command[1:]...) //nolint:gosec // The user gave it to be run.
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = h.output, h.output, time.Second
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("run %s, which has %s: %w", h.command[0], hookTimeout, err)
+	switch err := cmd.Run(); {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay): // it succeeded, and left a daemon behind
+		return nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("run %s: it took over %s", h.command[0], hookTimeout)
+	default:
+		return fmt.Errorf("run %s: %w", h.command[0], err)
 	}
-	return nil
 }
 
 // sendSignal reads the file each time, since the process may have restarted.

@@ -1,0 +1,220 @@
+package service_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rotorca/rotorca/api"
+	rotorcav1 "github.com/rotorca/rotorca/api/v1"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/mtls"
+	"github.com/rotorca/rotorca/remote"
+	"github.com/rotorca/rotorca/rotator"
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+// steadily repeats each call until stop, and fails the test if any ever fails.
+// Stop lets each succeed once more first.
+func steadily(t *testing.T, calls ...func() error) (stop func()) {
+	var (
+		stopping atomic.Bool
+		total    atomic.Int64
+		running  sync.WaitGroup
+	)
+	for _, call := range calls {
+		running.Go(func() {
+			for last := false; !last; time.Sleep(20 * time.Millisecond) {
+				last = stopping.Load()
+				if err := call(); err != nil {
+					if t.Context().Err() == nil {
+						t.Errorf("after %d calls: %v", total.Load(), err)
+					}
+					return
+				}
+				total.Add(1)
+			}
+		})
+	}
+	stop = sync.OnceFunc(func() {
+		stopping.Store(true)
+		running.Wait()
+		t.Logf("%d calls", total.Load())
+	})
+	t.Cleanup(stop)
+	return stop
+}
+
+func TestNoRequestFailsThroughRotationsAndRestarts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	account, ns, churn := s.operator(t), s.Namespace(t, "team"), s.Namespace(t, "churn")
+	config := replaceFile(t, filepath.Join(t.TempDir(), "config.yaml"), "trustNamespaces: ["+account.Namespace+"]\n")
+	addresses, replicas := []string{cluster.FreeAddress(t), cluster.FreeAddress(t)}, make([]*cluster.Process, 2)
+	start := func(i int) {
+		replicas[i] = s.serve(t, "--config", config, "--listen", addresses[i])
+		replicas[i].AwaitOutput(t, `"Ready"`)
+	}
+	start(0)
+	start(1)
+	// mount copies what rotorca keeps in the operator's namespace, as the kubelet would.
+	mount := func(roots int) {
+		cluster.Eventually(t, func() error {
+			copied, err := s.Clientset.CoreV1().ConfigMaps(account.Namespace).Get(t.Context(), s.installation.Name+"-trust", metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			replaceFile(t, s.caFile, copied.Data["ca.crt"])
+			return expect(strings.Count(copied.Data["ca.crt"], "BEGIN") == roots, "the copy does not have %d roots", roots)
+		})
+	}
+	mount(1)
+
+	s.address = strings.Join(addresses, ",")
+	client := s.client(t, account)
+	res := ensure(t, client, ns, "")
+	changes, runner := client.Subscribe(t.Context()), s.runner(t, res)
+	ask := func(namespace string) error {
+		_, err := client.Ensure(t.Context(), api.Request{Namespace: namespace})
+		return err
+	}
+	stop := steadily(t,
+		func() error { return ask(ns) },
+		func() error { return ask(ns) },
+		func() error {
+			return errors.Join(ask(churn), client.Release(t.Context(), api.Request{Namespace: churn}))
+		},
+		func() error { _, err := client.ValidateCA(t.Context()); return err },
+		func() error { return runner.Call(t.Context(), res) },
+	)
+
+	for round := range 2 {
+		_, err := s.installation.RequestRotation(t.Context(), s.store, ca.Rotate, time.Now())
+		cluster.Must(t, err)
+		for i, replica := range replicas {
+			if status := replica.Stop(t); status != 0 {
+				t.Errorf("exit status %d", status)
+			}
+			start(i)
+		}
+		mount(round + 2)
+		awaitOperator(t, res, func(c *mtls.Credential) bool { return len(c.Chain()) == round+2 && len(c.Roots()) == round+2 })
+	}
+	awaitChange(t, changes, changeOf(ensure(t, client, ns, "")))
+	stop()
+}
+
+func TestTheClientLeavesAReplicaThatCannotWork(t *testing.T) {
+	t.Parallel()
+	broken := newSite(t).start(t)
+	broken.tap.Refuse(cluster.Request{Resource: "tokenreviews"}, apierrors.NewServiceUnavailable("cut off"))
+	sound := newSite(t)
+	sound.installation, sound.rotatorConfig = broken.installation, broken.rotatorConfig
+	sound.start(t)
+
+	config := broken.clientConfig(t, broken.operator(t))
+	config.Address += "," + sound.address
+	ensure(t, connect(t, config), sound.Namespace(t, "team"), "")
+	if broken.tap.Count(cluster.Request{Resource: "tokenreviews"}) == 0 {
+		t.Error("the first replica was never tried")
+	}
+}
+
+func TestShutdownDrains(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	conn, ctx := s.dial(t), bearing(t, s.operator(t).Token(t, "rotorca"))
+	stream, _ := watchSecrets(ctx, t, conn)
+	create := cluster.Request{Verb: "create", Resource: "secrets", Namespace: s.Namespace(t, "slow")}
+	release := sync.OnceFunc(s.tap.Hold(create))
+	defer release()
+	answered, stopped := make(chan error, 1), make(chan struct{})
+	go func() {
+		_, err := rotorcav1.NewIssuerServiceClient(conn).Ensure(ctx, &rotorcav1.EnsureRequest{Namespace: create.Namespace})
+		answered <- err
+	}()
+	cluster.Eventually(t, func() error { return expect(s.tap.Count(create) > 0, "the call has not begun") })
+
+	go func() { s.stop(); close(stopped) }()
+	wantStatus(t, "the stream", lastError(stream), codes.Unavailable, "shutting down")
+	release()
+	cluster.Must(t, cluster.Receive(t, answered))
+	cluster.Receive(t, stopped)
+	if _, err := os.Lstat(s.socket); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the socket after shutdown: %v", err)
+	}
+}
+
+func TestAClientOutlastsTheService(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	config := s.clientConfig(t, s.operator(t))
+	config.RetryTimeout = 300 * time.Millisecond
+	client := connect(t, config)
+	kept, deleted := ensure(t, client, s.Namespace(t, "kept"), ""), ensure(t, client, s.Namespace(t, "deleted"), "")
+	changes, runner := client.Subscribe(t.Context()), s.runner(t, kept)
+	cluster.Must(t, runner.Call(t.Context(), kept))
+
+	s.stop()
+	_, err := client.Ensure(t.Context(), api.Request{Namespace: kept.Namespace})
+	wantReason(t, err, api.ErrUnavailable)
+	cluster.Must(t, runner.Call(t.Context(), kept))
+	cluster.Must(t, s.Clientset.CoreV1().Secrets(deleted.Namespace).Delete(t.Context(), deleted.SecretName, metav1.DeleteOptions{}))
+
+	s.start(t)
+	if got, want := cluster.Receive(t, changes), (api.Change{Namespace: deleted.Namespace, Profile: "runner"}); got != want {
+		t.Errorf("after the outage the subscriber got %+v, want %+v", got, want)
+	}
+	ensure(t, client, kept.Namespace, "")
+}
+
+func TestClientsRenewAheadAndRecoverFromTotalExpiry(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, rotator.Profile{Lifetime: 10 * time.Second})
+	s.rotatorConfig.CALifetime = 30 * time.Second
+	ns, account := s.Namespace(t, "team"), s.operator(t)
+	s.start(t)
+	clients := []*remote.Client{s.client(t, account), connect(t, remote.Config{Address: "unix:" + s.socket})}
+	var results []api.Result
+	for _, client := range clients {
+		res := ensure(t, client, ns, "")
+		_, err := res.Operator.Credential(t.Context())
+		cluster.Must(t, err)
+		results = append(results, res)
+	}
+	// Nobody asks for a credential meanwhile.
+	cluster.Eventually(t, func() error {
+		return expect(strings.Count(s.log.String(), "Signed an operator certificate") >= 2*len(clients), "no renewal yet")
+	})
+
+	s.stop()
+	state, _ := s.rotator.State()
+	time.Sleep(time.Until(state.Status().NotAfter.Add(time.Second)))
+	for _, res := range results {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		if credential, err := res.Operator.Credential(ctx); err == nil {
+			t.Errorf("got %s at %s", credential, time.Now())
+		}
+		cancel()
+	}
+
+	s.start(t)
+	cluster.Eventually(t, func() error {
+		now, _ := s.rotator.State()
+		return expect(now.Status().Generation > state.Status().Generation, "the CA has not been replaced")
+	})
+	s.mount(t)
+	for i, client := range clients {
+		cluster.Eventually(t, func() error { return s.runner(t, ensure(t, client, ns, "")).Call(t.Context(), results[i]) })
+	}
+}

@@ -1,0 +1,148 @@
+package service_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/mtls"
+	"github.com/rotorca/rotorca/remote"
+	"github.com/rotorca/rotorca/secrets"
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+func TestTheServiceCertificateFollowsRotation(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	first, _ := s.rotator.State()
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(first.Bundle())
+	for generation := 1; generation <= 3; generation++ {
+		conn, err := tls.Dial("tcp", s.address, &tls.Config{RootCAs: roots, ServerName: serviceName, NextProtos: []string{"h2"}})
+		cluster.Must(t, err)
+		chain := conn.ConnectionState().PeerCertificates
+		_ = conn.Close()
+		if len(chain) != generation || chain[0].URIs[0].String() != "spiffe://cluster.local/service" {
+			t.Errorf("generation %d serves %v with a chain of %d", generation, chain[0].URIs, len(chain))
+		}
+		if got := cluster.Metric(t, s.registry, "rotorca_serving_certificate_expiration_timestamp_seconds", "server=grpc"); got != float64(chain[0].NotAfter.Unix()) {
+			t.Errorf("the metric says %.0f, and the certificate %d", got, chain[0].NotAfter.Unix())
+		}
+		s.rotate(t, ca.Rotate)
+	}
+}
+
+// trustsOnly reports whether a credential trusts the signing generation alone, and is by it.
+func (s *site) trustsOnly(credential *mtls.Credential) bool {
+	state, _ := s.rotator.State()
+	root := state.Authority.Signing().Root
+	return len(credential.Roots()) == 1 && credential.Roots()[0].Equal(root) && credential.Leaf().CheckSignatureFrom(root) == nil
+}
+
+// reachDeadline moves a distrust's stored deadline to now, which saves three minutes.
+func (s *site) reachDeadline(t *testing.T) {
+	t.Helper()
+	cluster.Eventually(t, func() error {
+		state, obj, err := s.installation.Read(t.Context(), s.store, s.installation.CASecret())
+		cluster.Must(t, err)
+		authority := state.Authority
+		authority.Distrust.At = time.Now()
+		obj, err = state.Next(state.Settings, authority).Encode(secrets.KindSecret, obj)
+		cluster.Must(t, err)
+		_, err = s.store.Put(t.Context(), obj)
+		return err
+	})
+	cluster.Eventually(t, func() error {
+		state, _ := s.rotator.State()
+		return expect(state.Status().Epoch == 1, "the distrust is not complete")
+	})
+}
+
+func TestADistrustWithGraceFailsNoCall(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	client := s.client(t, s.operator(t))
+	res := ensure(t, client, s.Namespace(t, "team"), "")
+	old := s.runner(t, res)
+	cluster.Must(t, old.Call(t.Context(), res))
+
+	s.rotate(t, ca.RotateAndDistrust)
+	s.mount(t)
+	awaitOperator(t, res, func(c *mtls.Credential) bool { return len(c.Chain()) == 2 && len(c.Roots()) == 2 })
+	runner := s.runner(t, ensure(t, client, res.Namespace, ""))
+	stop := steadily(t, func() error {
+		_, err := client.Ensure(t.Context(), api.Request{Namespace: res.Namespace})
+		return errors.Join(err, runner.Call(t.Context(), res))
+	})
+
+	// The mounted copy still holds the old root. The service's word is enough to drop it.
+	s.reachDeadline(t)
+	awaitOperator(t, res, s.trustsOnly)
+	if err := old.Call(t.Context(), res); err == nil || !strings.Contains(err.Error(), "TLS failed") {
+		t.Errorf("calling a runner of the distrusted generation: %v", err)
+	}
+	s.mount(t)
+	after := ensure(t, client, res.Namespace, "")
+	if after.Epoch != 1 {
+		t.Errorf("epoch %d, want 1", after.Epoch)
+	}
+	cluster.Must(t, s.runner(t, after).Call(t.Context(), res))
+	stop()
+}
+
+func TestADistrustNowCutsAClientOffUntilItsCopyChanges(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	config := s.clientConfig(t, s.operator(t))
+	config.RetryTimeout = 300 * time.Millisecond
+	client := connect(t, config)
+	cluster.Receive(t, client.Ready())
+	changes := client.Subscribe(t.Context())
+	res := ensure(t, client, s.Namespace(t, "team"), "")
+	old := s.runner(t, res)
+	open, err := res.Dial(old.Host, old.Port)
+	cluster.Must(t, err)
+	defer open.Close()
+	cluster.Must(t, cluster.Check(t.Context(), open))
+
+	s.rotate(t, ca.RotateAndDistrustNow)
+	cluster.Eventually(t, func() error {
+		_, err := res.Operator.Credential(t.Context())
+		return expect(errors.Is(err, api.ErrUnavailable), "the operator credential: %v", err)
+	})
+	if cluster.Check(t.Context(), open) == nil {
+		t.Error("a connection under the distrusted root still carries calls")
+	}
+	for cause, c := range map[string]*remote.Client{"distrusted every root": client, "unknown authority": connect(t, config)} {
+		_, err = c.Ensure(t.Context(), api.Request{Namespace: res.Namespace})
+		if wantReason(t, err, api.ErrUnavailable); !strings.Contains(err.Error(), cause) {
+			t.Errorf("%v does not say %q", err, cause)
+		}
+	}
+
+	s.mount(t)
+	awaitOperator(t, res, s.trustsOnly)
+	after := ensure(t, client, res.Namespace, "")
+	awaitChange(t, changes, changeOf(after))
+	cluster.Must(t, s.runner(t, after).Call(t.Context(), res))
+	if old.Call(t.Context(), res) == nil {
+		t.Error("a runner of the distrusted generation can be called")
+	}
+}
+
+func TestADistrustNowReachesASocketClientByItself(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	client := connect(t, remote.Config{Address: "unix:" + s.socket})
+	res := ensure(t, client, s.Namespace(t, "team"), "")
+	cluster.Must(t, s.runner(t, res).Call(t.Context(), res))
+
+	s.rotate(t, ca.RotateAndDistrustNow)
+	awaitOperator(t, res, s.trustsOnly)
+	cluster.Must(t, s.runner(t, ensure(t, client, res.Namespace, "")).Call(t.Context(), res))
+}
