@@ -1,0 +1,41 @@
+# Images, binaries and the packaged chart. Everything lands in dist/.
+
+VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/rotorca/Chart.yaml)
+IMAGE ?= localhost/rotorca
+TAG ?= $(VERSION)
+ARCHES ?= amd64 arm64
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+# Each new set of flags recompiles every dependency, so all static builds share one.
+STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
+STAMP := -ldflags '-s -w -X github.com/rotorca/rotorca/internal/cli.release=$(VERSION)'
+PACK := dist/bin/image -archives dist
+
+.PHONY: image dist test-image FORCE
+
+image: dist/bin/image $(ARCHES:%=dist/bin/linux/%/rotorca) ## Build image archives; with IMAGE=REPOSITORY PUSH=1, push too
+	$(PACK) $(if $(filter-out 0 false no,$(PUSH)),-push) '$(IMAGE):$(TAG)' $(filter %/rotorca,$^)
+
+dist: $(PLATFORMS:%=dist/bin/%/rotorca) ## Build the binaries and the packaged chart, with checksums
+	for platform in $(PLATFORMS); do \
+		cp LICENSE dist/bin/$$platform/ && \
+		tar -czf "dist/rotorca-$(VERSION)-$${platform%/*}-$${platform#*/}.tar.gz" -C dist/bin/$$platform rotorca LICENSE || exit; \
+	done
+	helm package charts/rotorca --version '$(VERSION)' --app-version '$(VERSION)' --destination dist
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) rotorca-$(VERSION)-*.tar.gz rotorca-$(VERSION).tgz >SHA256SUMS
+
+# The packer is a module of its own, so that importers of rotorca do not inherit its dependencies.
+dist/bin/image: FORCE
+	$(STATIC) go -C hack/image build -o ../../$@ .
+
+test: test-image
+test-image:
+	go -C hack/image test -race ./...
+
+# The stem is OS/ARCH. Go decides what is up to date.
+dist/bin/%/rotorca: FORCE
+	$(STATIC) GOOS=$(*D) GOARCH=$(*F) go build $(STAMP) -o $@ .
+dist/bin/%/example-operator: FORCE
+	$(STATIC) GOOS=$(*D) GOARCH=$(*F) go build $(STAMP) -o $@ ./examples/operator
+dist/bin/%/example-runner: FORCE
+	$(STATIC) GOOS=$(*D) GOARCH=$(*F) go build $(STAMP) -o $@ ./examples/operator/runner
