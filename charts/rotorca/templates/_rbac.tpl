@@ -56,7 +56,7 @@ subjects:
   verbs: [create]
 - apiGroups: [""]
   resources: [events]
-  verbs: [create, patch]
+  verbs: [create, patch, list] # list is for `rotorca status` in the pod
 {{- end }}
 
 {{/* In tenants' namespaces. Takes (list $ PROFILES). */}}

@@ -64,15 +64,10 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:
-            {{- if .Values.metrics.secure }}
-            # A handshake needs the CA, and a restart would lose the copy that can restore it.
-            tcpSocket:
-              port: metrics
-            {{- else }}
             httpGet:
               path: /healthz
               port: metrics
-            {{- end }}
+              scheme: {{ ternary "HTTPS" "HTTP" .Values.metrics.secure }}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

@@ -1,0 +1,147 @@
+package chart
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+// denied waits until a policy refuses the request with a message of its own. An
+// expression that fails to run also refuses, but says something else.
+func denied(t *testing.T, what string, request func() error) {
+	t.Helper()
+	cluster.Eventually(t, func() error {
+		if err := request(); !strings.Contains(fmt.Sprint(err), "denied request: ") || !strings.Contains(fmt.Sprint(err), " may ") {
+			return fmt.Errorf("%s: got %v, want a policy's refusal", what, err) //nolint:errorlint // it may be nil
+		}
+		return nil
+	})
+}
+
+func expectCreates(t *testing.T, c client.Client, refused, allowed []client.Object) {
+	t.Helper()
+	for _, obj := range refused {
+		denied(t, fmt.Sprintf("create %T %s", obj, client.ObjectKeyFromObject(obj)), func() error {
+			return c.Create(t.Context(), obj.DeepCopyObject().(client.Object), client.DryRunAll)
+		})
+	}
+	for _, obj := range allowed {
+		cluster.Must(t, c.Create(t.Context(), obj, client.DryRunAll))
+	}
+}
+
+func TestPolicyConfinesCreates(t *testing.T) {
+	t.Parallel()
+	r := install(t, everything(t))
+	meta := func(namespace, name string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: namespace, Name: name}
+	}
+	token := secret("team-a", r.name+"-runner", corev1.SecretTypeServiceAccountToken)
+
+	expectCreates(t, clientFor(t, as(r.Cluster, r.name, r.name)), []client.Object{
+		token,
+		secret(r.name, r.name+"-ca", corev1.SecretTypeServiceAccountToken),
+		secret("team-a", r.name+"-runner", corev1.SecretTypeOpaque),
+		secret("team-a", "other", corev1.SecretTypeTLS),
+		secret("team-a", r.name+"-ca", corev1.SecretTypeOpaque),
+		secret("team-b", r.name+"-cache", corev1.SecretTypeTLS),
+		&corev1.ConfigMap{ObjectMeta: meta("team-b", "other")},
+		&corev1.ConfigMap{ObjectMeta: meta("team-c", r.name+"-trust")},
+		&coordinationv1.Lease{ObjectMeta: meta(r.name, "other")},
+	}, []client.Object{
+		secret(r.name, r.name+"-ca", corev1.SecretTypeOpaque),
+		secret("team-b", r.name+"-runner", corev1.SecretTypeTLS),
+		secret("team-a", r.name+"-cache", corev1.SecretTypeTLS),
+		&corev1.ConfigMap{ObjectMeta: meta(r.name, r.name+"-trust")},
+		&corev1.ConfigMap{ObjectMeta: meta("operators", r.name+"-trust")},
+		&coordinationv1.Lease{ObjectMeta: meta(r.name, r.name)},
+	})
+	// Nobody else is affected.
+	expectCreates(t, r.Client, nil, []client.Object{token})
+}
+
+func TestEmbeddingPolicyConfinesCreates(t *testing.T) {
+	t.Parallel()
+	c := withTenants(t, cluster.Shared(t))
+	name := cluster.Unique("greeter")
+	for _, file := range []string{"operator.yaml", "ca-rbac.yaml"} {
+		text := readFile(t, cluster.Root(t), "examples", "operator", "deploy", file)
+		for _, obj := range parse(t, strings.ReplaceAll(text, "greeter", name)) {
+			c.Create(t, obj)
+		}
+	}
+	expectCreates(t, clientFor(t, as(c, name, name)), []client.Object{
+		secret("team-a", name+"-runner", corev1.SecretTypeServiceAccountToken),
+		secret(name, name+"-ca", corev1.SecretTypeServiceAccountToken),
+		secret("team-a", "other", corev1.SecretTypeTLS),
+	}, []client.Object{
+		secret("team-a", name+"-runner", corev1.SecretTypeTLS),
+		secret(name, name+"-ca", corev1.SecretTypeOpaque),
+	})
+}
+
+func TestPolicyConfinesPatches(t *testing.T) {
+	t.Parallel()
+	r := installOn(t, cluster.Start(t), everything(t)) // an APIService with no server would upset others' discovery
+	rotorca := clientFor(t, as(r.Cluster, r.name, r.name))
+	targets := map[string]client.Object{}
+	for _, obj := range parse(t, readFile(t, "testdata", "targets.yaml")) {
+		r.Create(t, obj.DeepCopy())
+		targets[obj.GetKind()] = obj
+	}
+	targets["MutatingWebhookConfiguration"] = &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: r.name + "." + r.name}}
+
+	const mark = `{"rotorca.io/mark": "1"}`
+	bundle := strconv.Quote(base64.StdEncoding.EncodeToString(r.Config().CAData))
+	for _, c := range []struct {
+		allowed           bool
+		kind, path, value string
+	}{
+		{false, "Pod", "/spec/containers/0/image", `"other"`},
+		{false, "Pod", "/metadata/labels", `{"a": "b"}`},
+		{false, "Pod", "/metadata/annotations", `{"a": "b"}`},
+		{true, "Pod", "/metadata/annotations", mark},
+
+		{false, "Deployment", "/spec/replicas", `0`},
+		{false, "Deployment", "/spec/template/spec/serviceAccountName", `"other"`},
+		{false, "Deployment", "/spec/template/metadata/labels/a", `"b"`},
+		{false, "Deployment", "/spec/template/metadata/annotations", `{"a": "b"}`},
+		{true, "Deployment", "/spec/template/metadata/annotations", mark},
+		{true, "DaemonSet", "/spec/template/metadata/annotations", mark},
+		{false, "StatefulSet", "/spec/template/metadata/annotations", mark}, // it has not opted in
+		{false, "StatefulSet", "/metadata/annotations", `{"rotorca.io/restart": "true"}`},
+
+		{false, "MutatingWebhookConfiguration", "/webhooks/0/objectSelector", `{}`},
+		{false, "MutatingWebhookConfiguration", "/webhooks/0/clientConfig/service/name", `"other"`},
+		{false, "MutatingWebhookConfiguration", "/webhooks", `[]`},
+		{true, "MutatingWebhookConfiguration", "/webhooks/0/clientConfig/caBundle", bundle},
+		{false, "ValidatingWebhookConfiguration", "/webhooks/0/rules/0/resources", `["gadgets"]`},
+		{true, "ValidatingWebhookConfiguration", "/webhooks/0/clientConfig/caBundle", bundle},
+		{false, "CustomResourceDefinition", "/spec/conversion/webhook/clientConfig/service/name", `"other"`},
+		{false, "CustomResourceDefinition", "/spec/versions/0/served", `true`},
+		{true, "CustomResourceDefinition", "/spec/conversion/webhook/clientConfig/caBundle", bundle},
+		{false, "APIService", "/spec/versionPriority", `20`},
+		{true, "APIService", "/spec/caBundle", bundle},
+	} {
+		patch := func() error {
+			operation := fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, c.path, c.value)
+			return rotorca.Patch(t.Context(), targets[c.kind].DeepCopyObject().(client.Object), client.RawPatch(types.JSONPatchType, operation), client.DryRunAll)
+		}
+		if !c.allowed {
+			denied(t, "patch "+c.kind+c.path, patch)
+		} else if err := patch(); err != nil {
+			t.Errorf("patch %s%s: %v", c.kind, c.path, err)
+		}
+	}
+}

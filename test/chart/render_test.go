@@ -1,0 +1,199 @@
+package chart
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/rotorca/rotorca/internal/config"
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+// rolesOnly turns off all that needs a cluster-wide object.
+const rolesOnly = `
+rbac: {namespaces: [team-a, team-b]}
+grpc: {enabled: false}
+podInjection: {enabled: false}
+admissionPolicy: {enabled: false}
+`
+
+func TestLint(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{"", everything(t), rolesOnly} {
+		_, err := run(t, "helm", "lint", "--strict", "--kube-version=1.30.0", chartDir(t), image, "--values", writeFile(t, values))
+		cluster.Must(t, err)
+	}
+}
+
+func TestDefaultDeployment(t *testing.T) {
+	t.Parallel()
+	deployment := find[appsv1.Deployment](t, render(t, ""), "Deployment", "rotorca")
+	pod := deployment.Spec.Template.Spec
+	container := pod.Containers[0]
+	if *deployment.Spec.Replicas != 2 || container.Image != "R:T" || container.Command != nil {
+		t.Errorf("%d replicas of image %s with command %q", *deployment.Spec.Replicas, container.Image, container.Command)
+	}
+	for _, arg := range []string{"serve", "--listen=:8443", "--metrics-listen=:8080", "--webhook-listen=:9443"} {
+		if !slices.Contains(container.Args, arg) {
+			t.Errorf("the arguments %q lack %s", container.Args, arg)
+		}
+	}
+	if *pod.SecurityContext.RunAsUser != 65532 || len(pod.TopologySpreadConstraints) != 2 || container.Resources.Requests.Memory().IsZero() {
+		t.Errorf("the pod lacks its user, spreading or resources: %+v", pod)
+	}
+}
+
+func TestImageReference(t *testing.T) {
+	t.Parallel()
+	digest := "sha256:" + strings.Repeat("ab", 32)
+	for values, want := range map[string]string{
+		"image: {repository: R, tag: 20261225}":                  "R:20261225",
+		"image: {repository: R, tag: T, digest: " + digest + "}": "R@" + digest,
+	} {
+		text, err := template(t, values)
+		cluster.Must(t, err)
+		if got := find[appsv1.Deployment](t, parse(t, text), "Deployment", "rotorca").Spec.Template.Spec.Containers[0].Image; got != want {
+			t.Errorf("%s gives the image %s, want %s", values, got, want)
+		}
+	}
+	if _, err := template(t, ""); err == nil || !strings.Contains(err.Error(), "image.repository is required") {
+		t.Errorf("with no image: %v", err)
+	}
+}
+
+func TestKinds(t *testing.T) {
+	t.Parallel()
+	namespaced := []string{"ConfigMap", "Deployment", "PodDisruptionBudget", "Role", "RoleBinding", "Service", "ServiceAccount"}
+	usual := append([]string{"ClusterRole", "ClusterRoleBinding", "MutatingWebhookConfiguration", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}, namespaced...)
+	for values, want := range map[string][]string{
+		rolesOnly:     namespaced,
+		"":            usual,
+		everything(t): append([]string{"NetworkPolicy", "PrometheusRule", "ServiceMonitor"}, usual...),
+	} {
+		if diff := cmp.Diff(slices.Sorted(slices.Values(want)), render(t, values).kinds()); diff != "" {
+			t.Errorf("values:\n%s\nkinds (-want +got):\n%s", values, diff)
+		}
+	}
+}
+
+func TestRenderingCannotDrift(t *testing.T) {
+	t.Parallel()
+	first, err := template(t, everything(t), image)
+	cluster.Must(t, err)
+	second, err := template(t, everything(t), image)
+	cluster.Must(t, err)
+	if diff := cmp.Diff(first, second); diff != "" {
+		t.Errorf("two renderings differ:\n%s", diff)
+	}
+	if strings.Contains(first, "caBundle:") {
+		t.Error("the chart renders a caBundle")
+	}
+	for _, obj := range parse(t, first) {
+		if obj.GetKind() == "Secret" || obj.GetKind() == "Namespace" || obj.GetName() == "rotorca-trust" {
+			t.Errorf("the chart renders %s %s, so an uninstall would delete it", obj.GetKind(), obj.GetName())
+		}
+	}
+}
+
+func TestChangedConfigurationRollsThePods(t *testing.T) {
+	t.Parallel()
+	pod := func(values string) corev1.PodTemplateSpec {
+		return find[appsv1.Deployment](t, render(t, values), "Deployment", "rotorca").Spec.Template
+	}
+	usual := pod("")
+	if cmp.Equal(usual, pod("leafLifetime: 1d")) {
+		t.Error("a new lifetime leaves the pods as they are")
+	}
+	if diff := cmp.Diff(usual, pod("metrics: {dashboard: {enabled: true}}")); diff != "" {
+		t.Errorf("a dashboard rolls the pods:\n%s", diff)
+	}
+}
+
+func TestConfigurationFile(t *testing.T) {
+	t.Parallel()
+	load := func(values string) config.File {
+		file, err := config.Parse([]byte(find[corev1.ConfigMap](t, render(t, values), "ConfigMap", "rotorca-config").Data["config.yaml"]))
+		cluster.Must(t, err)
+		return file
+	}
+
+	file := load(everything(t))
+	if len(file.Profiles) != 3 || file.CallerLimits.Burst != 1e6 || !file.OmitSecretMetrics || file.TrustDomain != "example.org" || len(file.CABundles) != 4 {
+		t.Errorf("values were lost: %+v", file)
+	}
+	for _, c := range []struct{ got, want []string }{
+		{file.TrustNamespaces, []string{"operators", "team-b"}},
+		{file.ServingNames, []string{"rotorca.rotorca-system.svc", "rotorca.rotorca-system.svc.example.internal"}},
+		{load(`rbac: {namespaces: ["no", "010"]}`).Profiles[0].Namespaces, []string{"no", "010"}},
+	} {
+		if !slices.Equal(c.got, c.want) {
+			t.Errorf("got %q, want %q", c.got, c.want)
+		}
+	}
+}
+
+func TestNetworkPolicyAdmitsOnlyListedOperators(t *testing.T) {
+	t.Parallel()
+	callers := func(values string) (namespaces []string) {
+		for _, rule := range find[networkingv1.NetworkPolicy](t, render(t, values), "NetworkPolicy", "rotorca").Spec.Ingress {
+			if rule.Ports[0].Port.String() != "grpc" {
+				continue
+			}
+			if len(rule.From) == 0 {
+				return []string{"anyone"}
+			}
+			for _, peer := range rule.From {
+				namespaces = append(namespaces, peer.NamespaceSelector.MatchLabels[corev1.LabelMetadataName])
+			}
+		}
+		return namespaces
+	}
+	if got := callers("networkPolicy: {enabled: true}"); got != nil {
+		t.Errorf("with no operator, gRPC is open to %q", got)
+	}
+	if got := callers(everything(t)); !slices.Equal(got, []string{"operators"}) {
+		t.Errorf("gRPC is open to %q", got)
+	}
+}
+
+func TestBadValuesAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	const operator = "{serviceAccount: op, namespace: ops, profiles: [runner]}"
+	for _, c := range []struct{ values, want string }{
+		{"replicaCount: 3", "replicaCount"},
+		{"name: 1st", "name"},
+		{"profiles: []", "profiles"},
+		{"profiles: [{name: ca}]", "name"},
+		{"profiles: [{name: \"x' || true || '\"}]", "name"},
+		{"profiles: [{name: a, lifetme: 1d}]", "lifetme"},
+		{"profiles: [{name: a, keyType: RSA-1024}]", "keyType"},
+		{"profiles: [{name: a, namespaces: []}]", "namespaces"},
+		{"profiles: [{name: a}, {name: a}]", `"a" is used twice`},
+		{"profiles: [{name: a, role: peer}]", "needs namespaces"},
+		{"profiles: [{name: " + strings.Repeat("a", 60) + "}]", "over 63 characters"},
+		{"caLifetime: 90", "caLifetime"},
+		{"leafLifetime: soon", "leafLifetime"},
+		{"caBundles: [{kind: Pod, name: a}]", "kind"},
+		{"podSecurityContext: {runAsUser: nobody}", "runAsUser"},
+		{"podLabels: {rotorca.io/inject: runner}", "only while rotorca is running"},
+		{"operators: [{serviceAccount: op, namespace: ops, profiles: []}]", "profiles"},
+		{"operators: [{serviceAccount: op, namespace: ops, profiles: [other]}]", `no profile "other"`},
+		{"operators: [" + operator + ", " + operator + "]", "ops/op is listed twice"},
+		{"{operators: [" + operator + "], grpc: {enabled: false}}", "grpc.enabled"},
+		{"{rbac: {namespaces: [a]}, operators: [{serviceAccount: op, namespace: ops, profiles: [runner], namespaces: [b]}]}", `"b" is not in rbac.namespaces`},
+		{"{rbac: {namespaces: [a]}, profiles: [{name: p, namespaces: [b]}]}", `"b" is not in rbac.namespaces`},
+		{"{rbac: {namespaces: [a]}, profiles: [{name: p, namespaceSelector: {matchLabels: {a: b}}}]}", "namespaceSelector"},
+		{"{rbac: {namespaces: [a]}, trustNamespaceSelector: {matchLabels: {a: b}}}", "trustNamespaceSelector"},
+		{"metrics: {readers: [{serviceAccount: a, namespace: b}]}", "metrics.secure"},
+		{"metrics: {prometheusRule: {enabled: true, disabled: [Nonesuch]}}", `no alert "Nonesuch"`},
+	} {
+		if _, err := template(t, c.values, image); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want a refusal with %q", c.values, err, c.want)
+		}
+	}
+}

@@ -1,0 +1,174 @@
+# promtool test rules test/chart/testdata/alerts.yaml
+#
+# Time starts at zero. Each case has the fault in installation a/bad, and its
+# nearest harmless neighbour in a/good.
+rule_files: [../../../charts/rotorca/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: every replica goes away
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_leader{installation="a/bad", instance="1"}', values: 1x4 stale}
+    alert_rule_test:
+      - {alertname: RotorcaDown, eval_time: 9m}
+      - alertname: RotorcaDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No rotorca replica is being scraped.
+              description: Either rotorca is not running, and nothing is being renewed, or Prometheus cannot reach it.
+
+  - name: no leader, against a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_leader{installation="a/bad", instance="1"}', values: 1 0x9}
+      - {series: 'rotorca_leader{installation="a/bad", instance="2"}', values: 0x10}
+      - {series: 'rotorca_leader{installation="a/good", instance="1"}', values: 1 1 stale}
+      - {series: 'rotorca_leader{installation="a/good", instance="2"}', values: 0 0 0 0 1x6}
+    alert_rule_test:
+      - alertname: RotorcaNoLeader
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, installation: a/bad}
+            exp_annotations:
+              summary: rotorca has no leader.
+              description: No replica of a/bad leads, so nothing is renewed or rotated and the expiry alerts are blind.
+
+  - name: one replica is unwell
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_ready{installation="a/bad", instance="1"}', values: 0x10}
+      - {series: 'rotorca_ready{installation="a/good", instance="1"}', values: 1 1 1 1 0 0 0 0}
+      - {series: 'rotorca_ca_confirmed_timestamp_seconds{installation="a/bad", instance="1"}', values: 0x10}
+      - {series: 'rotorca_ca_confirmed_timestamp_seconds{installation="a/good", instance="1"}', values: -20+60x10}
+      - {series: 'rotorca_clock_skew_seconds{installation="a/bad", instance="1"}', values: -180+0x10}
+      - {series: 'rotorca_clock_skew_seconds{installation="a/good", instance="1"}', values: 30x10}
+    alert_rule_test:
+      - alertname: RotorcaReplicaNotReady
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, instance: "1"}
+            exp_annotations:
+              summary: A rotorca replica is not ready.
+              description: Replica 1 of a/bad has no usable CA.
+      - alertname: RotorcaCAUnconfirmed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, instance: "1"}
+            exp_annotations:
+              summary: A rotorca replica cannot read the CA.
+              description: Replica 1 of a/bad has not confirmed the stored CA for over a minute, so it signs nothing.
+      - alertname: RotorcaClockSkew
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, instance: "1"}
+            exp_annotations:
+              summary: A rotorca replica's clock is wrong.
+              description: The clock of replica 1 of a/bad is 3m 0s from the API server's.
+
+  - name: the same time left is a fault only under a long lifetime
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_profile_lifetime_seconds{installation="a/bad", profile="p"}', values: 604800x5}
+      - {series: 'rotorca_profile_lifetime_seconds{installation="a/good", profile="p"}', values: 10800x5}
+      - {series: 'rotorca_profile_earliest_expiration_timestamp_seconds{installation="a/bad", profile="p"}', values: 3900x5}
+      - {series: 'rotorca_profile_earliest_expiration_timestamp_seconds{installation="a/good", profile="p"}', values: 3900x5}
+      - {series: 'rotorca_serving_certificate_expiration_timestamp_seconds{installation="a/bad", instance="1", server="grpc"}', values: 3900x5}
+      - {series: 'rotorca_serving_certificate_expiration_timestamp_seconds{installation="a/good", instance="1", server="grpc"}', values: 3900x5}
+    alert_rule_test:
+      - alertname: RotorcaCertificateExpiring
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, installation: a/bad, profile: p}
+            exp_annotations:
+              summary: A certificate is about to expire, or has.
+              description: A certificate of profile p in a/bad has 1h 0m 0s left.
+      - alertname: RotorcaServingCertificateExpiring
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, installation: a/bad, instance: "1", server: grpc}
+            exp_annotations:
+              summary: A rotorca replica serves a certificate that is about to expire.
+              description: The grpc certificate of replica 1 of a/bad has 1h 0m 0s left.
+
+  - name: unwritten Secrets count once, though two leaders report them
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_renewals_overdue{installation="a/bad", profile="p", instance="1"}', values: 3x10}
+      - {series: 'rotorca_renewals_overdue{installation="a/bad", profile="p", instance="2"}', values: 3x10}
+      - {series: 'rotorca_renewals_overdue{installation="a/good", profile="p"}', values: 0x10}
+      - {series: 'rotorca_secrets{installation="a/bad", profile="p", state="foreign"}', values: 2x10}
+      - {series: 'rotorca_secrets{installation="a/good", profile="p", state="orphaned"}', values: 2x10}
+    alert_rule_test:
+      - alertname: RotorcaRenewalsOverdue
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, profile: p}
+            exp_annotations:
+              summary: rotorca cannot write some Secrets.
+              description: 3 Secrets of profile p in a/bad are overdue.
+      - alertname: RotorcaSecretsUnhealthy
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, profile: p, state: foreign}
+            exp_annotations:
+              summary: Some Secrets are not being repaired.
+              description: 2 Secrets of profile p in a/bad are foreign.
+
+  - name: only the signing root counts, whether an older one expires later or sooner
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_ca_lifetime_seconds{installation="a/bad"}', values: 10800x40}
+      - {series: 'rotorca_ca_signing_generation{installation="a/bad"}', values: 2x40}
+      - {series: 'rotorca_ca_next_rotation_timestamp_seconds{installation="a/bad"}', values: 0x40}
+      - {series: 'rotorca_ca_expiration_timestamp_seconds{installation="a/bad", generation="1"}', values: 99999999x40}
+      - {series: 'rotorca_ca_expiration_timestamp_seconds{installation="a/bad", generation="2"}', values: 3600x40}
+      # This one's caLifetime has just been raised to ten years.
+      - {series: 'rotorca_ca_lifetime_seconds{installation="a/good"}', values: 315360000x40}
+      - {series: 'rotorca_ca_signing_generation{installation="a/good"}', values: 2x40}
+      - {series: 'rotorca_ca_next_rotation_timestamp_seconds{installation="a/good"}', values: 7200x40}
+      - {series: 'rotorca_ca_expiration_timestamp_seconds{installation="a/good", generation="1"}', values: 2000x40}
+      - {series: 'rotorca_ca_expiration_timestamp_seconds{installation="a/good", generation="2"}', values: 10800x40}
+    alert_rule_test:
+      - {alertname: RotorcaRotationOverdue, eval_time: 2m}
+      - alertname: RotorcaRotationOverdue
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad}
+            exp_annotations:
+              summary: The CA has not been rotated.
+              description: The rotation of a/bad was due 3m 0s ago.
+      - {alertname: RotorcaCAExpiring, eval_time: 30m}
+      - alertname: RotorcaCAExpiring
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: critical, installation: a/bad}
+            exp_annotations:
+              summary: The CA is about to expire, or has.
+              description: The signing root of a/bad has 28m 0s left, and every certificate ends with it.
+
+  - name: a stale caBundle, and failures that are not the caller's
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_injection_current{installation="a/bad", kind="APIService", name="x"}', values: 0x15}
+      - {series: 'rotorca_injection_current{installation="a/good", kind="APIService", name="x"}', values: 1x13 0 0}
+      - {series: 'rotorca_grpc_request_duration_seconds_count{installation="a/bad", code="OK"}', values: 0+90x15}
+      - {series: 'rotorca_grpc_request_duration_seconds_count{installation="a/bad", code="Unavailable"}', values: 0+10x15}
+      - {series: 'rotorca_grpc_request_duration_seconds_count{installation="a/good", code="PermissionDenied"}', values: 0+90x15}
+      - {series: 'rotorca_grpc_request_duration_seconds_count{installation="a/good", code="Unavailable"}', values: 0+1x15}
+    alert_rule_test:
+      - alertname: RotorcaInjectionStale
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, kind: APIService, name: x}
+            exp_annotations:
+              summary: A caBundle or a trust copy is out of date.
+              description: APIService x does not hold the bundle of a/bad.
+      - alertname: RotorcaGRPCErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad}
+            exp_annotations:
+              summary: The shared service is failing requests.
+              description: 10% of the requests to a/bad fail through no fault of the caller.
