@@ -8,7 +8,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # Each new set of flags recompiles every dependency, so all static builds share one.
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
-STAMP := -ldflags '-s -w -X github.com/rotorca/rotorca/internal/cli.release=$(VERSION)'
+STAMP := -ldflags '-s -w -X github.com/rotorca/rotorca/internal/cli.version=$(VERSION)'
 PACK := dist/bin/image -archives dist
 
 .PHONY: image dist test-image FORCE
@@ -21,6 +21,7 @@ dist: $(PLATFORMS:%=dist/bin/%/rotorca) ## Build the binaries and the packaged c
 		cp LICENSE dist/bin/$$platform/ && \
 		tar -czf "dist/rotorca-$(VERSION)-$${platform%/*}-$${platform#*/}.tar.gz" -C dist/bin/$$platform rotorca LICENSE || exit; \
 	done
+	@hack/tools.sh helm
 	helm package charts/rotorca --version '$(VERSION)' --app-version '$(VERSION)' --destination dist
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) rotorca-$(VERSION)-*.tar.gz rotorca-$(VERSION).tgz >SHA256SUMS
 
@@ -39,3 +40,5 @@ dist/bin/%/example-operator: FORCE
 	$(STATIC) GOOS=$(*D) GOARCH=$(*F) go build $(STAMP) -o $@ ./examples/operator
 dist/bin/%/example-runner: FORCE
 	$(STATIC) GOOS=$(*D) GOARCH=$(*F) go build $(STAMP) -o $@ ./examples/operator/runner
+dist/bin/%/example-rotation: FORCE
+	$(STATIC) GOOS=$(*D) GOARCH=$(*F) go build $(STAMP) -o $@ ./examples/rotation

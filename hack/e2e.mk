@@ -1,0 +1,41 @@
+# End-to-end tests, with real pods on a cluster that is named explicitly:
+#
+#   kind create cluster --kubeconfig kind.yaml
+#   make e2e E2E_KUBECONFIG=kind.yaml
+
+# E2E_KUBECONFIG has no default, and KUBECONFIG is ignored: the tests install
+# cluster-wide objects and delete pods.
+E2E_CLUSTER_DOMAIN ?= cluster.local
+# The nodes' architecture.
+E2E_ARCH ?= $(shell go env GOARCH)
+# Gives the nodes an image. The archive's path is appended.
+E2E_LOAD ?= kind load image-archive
+# Runs the test binary, for a cluster that only a wrapper can reach.
+E2E_EXEC ?=
+# More flags for go test, such as -short.
+E2E_FLAGS ?=
+
+E2E_IMAGES := rotorca example-operator example-runner
+
+ifneq ($(filter e2e,$(MAKECMDGOALS)),)
+ifeq ($(E2E_KUBECONFIG),)
+$(error make e2e changes the cluster that it runs on, so name a test cluster: make e2e E2E_KUBECONFIG=FILE)
+endif
+endif
+
+.PHONY: e2e example-images
+
+example-images: dist/bin/image $(E2E_IMAGES:%=dist/bin/linux/$(E2E_ARCH)/%) ## Build the images that examples/operator/deploy names
+	mkdir -p dist/example
+	for name in $(E2E_IMAGES); do \
+		dist/bin/image -archives dist/example localhost/$$name:dev dist/bin/linux/$(E2E_ARCH)/$$name || exit; \
+	done
+
+E2E_HOST := dist/bin/$(shell go env GOOS)/$(shell go env GOARCH)
+
+e2e: example-images $(E2E_HOST)/rotorca ## Test with real pods on the cluster of E2E_KUBECONFIG=FILE
+	@hack/tools.sh kubectl helm prometheus
+	for name in $(E2E_IMAGES); do $(E2E_LOAD) dist/example/$$name-image-$(E2E_ARCH).tar || exit; done
+	PATH="$(CURDIR)/$(E2E_HOST):$$PATH" E2E_CLUSTER_DOMAIN='$(E2E_CLUSTER_DOMAIN)' \
+		E2E_KUBECONFIG="$$(realpath '$(E2E_KUBECONFIG)')" $(STATIC) \
+		go test -tags e2e -vet=off -count=1 -p=1 -timeout=20m -v -exec '$(E2E_EXEC)' $(E2E_FLAGS) ./test/e2e/...

@@ -1,0 +1,171 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rotorca/rotorca/secrets"
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+// An operator is examples/operator in one mode, with one order in one tenant.
+type operator struct {
+	*site
+	mode string
+	// name is that of its namespace too.
+	name, tenant string
+	// ca is the installation that it uses, and lease is where that elects its leader.
+	ca    secrets.Installation
+	lease string
+}
+
+// deploy applies the example's own manifests, renamed so that all modes can run at once.
+func (s *site) deploy(t *testing.T, mode string) *operator {
+	o := &operator{site: s, mode: mode, name: mode + s.suffix, tenant: s.namespace(t, "tenant-"+mode)}
+	o.ca, o.lease = secrets.Installation{Name: o.name, Namespace: o.name}, o.name
+	files := []string{"operator.yaml", "ca-rbac.yaml", mode + ".yaml"}
+	switch mode {
+	case "embedded":
+		o.lease += "-operator"
+	case "shared":
+		o.ca, o.lease = secrets.Installation{Name: "rotorca", Namespace: s.system}, "rotorca"
+		files = slices.Delete(files, 1, 2)
+	}
+
+	manifest := s.example(t, mode, files...)
+	t.Cleanup(func() {
+		s.explainFailure(t, o.name)
+		s.run(t, manifest, "kubectl", "delete", "--ignore-not-found", "--wait=false", "--filename=-")
+	})
+	s.run(t, manifest, "kubectl", "apply", "--filename=-")
+	return o
+}
+
+func (s *site) example(t *testing.T, mode string, files ...string) string {
+	var documents []string
+	for _, file := range files {
+		data, err := os.ReadFile(filepath.Join(cluster.Root(t), "examples", "operator", "deploy", file))
+		cluster.Must(t, err)
+		documents = append(documents, string(data))
+	}
+	return strings.NewReplacer(
+		"greeter", mode+s.suffix,
+		"rotorca-system", s.system,
+		"cluster.local", s.domain,
+		"--interval=10s", "--interval=200ms",
+	).Replace(strings.Join(documents, "---\n"))
+}
+
+// order places the order, once the operator can take it.
+func (o *operator) order(t *testing.T) {
+	o.rollout(t, o.name, o.name)
+	o.run(t, o.example(t, o.mode, "order.yaml"), "kubectl", "apply", "--namespace", o.tenant, "--filename=-")
+}
+
+// A record is what the operator has written on the order.
+type record struct {
+	answer, lastError string
+	calls, failures   int
+}
+
+func (o *operator) record(t *testing.T) record {
+	t.Helper()
+	order, err := o.CoreV1().ConfigMaps(o.tenant).Get(t.Context(), "hello", metav1.GetOptions{})
+	cluster.Must(t, err)
+	get := func(key string) string { return order.Annotations["example.rotorca.io/"+key] }
+	r := record{answer: get("answer"), lastError: get("last-error")}
+	r.calls, _ = strconv.Atoi(get("calls"))
+	r.failures, _ = strconv.Atoi(get("failures"))
+	return r
+}
+
+// keepCalling waits for ten more calls from each operator, and fails if any call has ever failed.
+func keepCalling(t *testing.T, operators []*operator) {
+	t.Helper()
+	var before []int
+	for _, o := range operators {
+		before = append(before, o.record(t).calls)
+	}
+	for i, o := range operators {
+		cluster.Eventually(t, func() error {
+			r := o.record(t)
+			if r.failures > 0 {
+				t.Fatalf("%s: %d calls failed, the last with: %s", o.mode, r.failures, r.lastError)
+			}
+			if r.calls < before[i]+10 {
+				return fmt.Errorf("%s has stopped at %d calls", o.mode, r.calls)
+			}
+			return nil
+		})
+	}
+}
+
+func (o *operator) runner(t *testing.T) corev1.Pod {
+	t.Helper()
+	pods := o.pods(t, o.tenant)
+	if len(pods) != 1 {
+		t.Fatalf("%s has %d runners", o.mode, len(pods))
+	}
+	return pods[0]
+}
+
+func (o *operator) secret(t *testing.T) *corev1.Secret {
+	t.Helper()
+	secret, err := o.CoreV1().Secrets(o.tenant).Get(t.Context(), o.ca.Name+"-runner", metav1.GetOptions{})
+	cluster.Must(t, err)
+	return secret
+}
+
+func (o *operator) rotorca(t *testing.T, args ...string) string {
+	t.Helper()
+	return o.run(t, "", "rotorca", append(args, "--name", o.ca.Name, "--namespace", o.ca.Namespace)...)
+}
+
+// leader returns the name of the pod that leads the operator's CA.
+func (o *operator) leader(t *testing.T) (pod string) {
+	t.Helper()
+	cluster.Eventually(t, func() error {
+		lease, err := o.CoordinationV1().Leases(o.ca.Namespace).Get(t.Context(), o.lease, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		for _, p := range o.pods(t, o.ca.Namespace) {
+			if pod = p.Name; lease.Spec.HolderIdentity != nil && strings.HasPrefix(*lease.Spec.HolderIdentity, pod) {
+				return nil
+			}
+		}
+		return errors.New("no running pod holds the Lease " + o.lease)
+	})
+	return pod
+}
+
+// awaitReload waits until the runner says that it has loaded what is in its Secret.
+func (o *operator) awaitReload(t *testing.T) {
+	t.Helper()
+	pod, want := o.runner(t), cluster.Credential(t, o.secret(t))
+	// A change to a pod has the kubelet refresh its volumes now, not within a minute.
+	o.run(t, "", "kubectl", "annotate", "pod", pod.Name, "--namespace", o.tenant, "--overwrite", "example.rotorca.io/nudge="+cluster.Unique("n"))
+	cluster.Eventually(t, func() error {
+		metrics, err := o.CoreV1().Pods(o.tenant).ProxyGet("http", pod.Name, "8080", "metrics", nil).DoRaw(t.Context())
+		for _, line := range []string{
+			fmt.Sprint("runner_certificate_expiration_timestamp_seconds ", float64(want.Leaf().NotAfter.Unix()), "\n"),
+			fmt.Sprint("runner_trusted_roots ", len(want.Roots()), "\n"),
+		} {
+			if err == nil && !strings.Contains(string(metrics), line) {
+				err = fmt.Errorf("the runner of %s does not report %s%s", o.mode, line, metrics)
+			}
+		}
+		return err
+	})
+}
