@@ -1,0 +1,167 @@
+// Package tofu gives rotorca the shape of tofu-controller's mtls package, so
+// that its reconcilers keep their channels and calls.
+//
+// Only the two calls that make credentials change. The controller no longer
+// dials with the runner's own Secret:
+//
+//	creds, err := rotator.ClientCredentials(ctx, namespace)
+//
+// and the runner follows its Secret instead of reading it once:
+//
+//	creds, err := tofu.ServerCredentials(ctx, k8sClient, secretKey)
+//
+// docs/migrate-tofu-controller.md has the steps and the rights. A new operator
+// should use package rotator directly.
+package tofu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/internal/early"
+	"github.com/rotorca/rotorca/rotator"
+)
+
+const (
+	defaultName       = "tofu-controller"
+	defaultNamespace  = "flux-system"
+	defaultCAValidity = 7 * 24 * time.Hour
+
+	profileName = "runner"
+)
+
+var errNotAdded = errors.New("the CertRotator has not been passed to AddRotator")
+
+// A CertRotator is configured by its fields, which must not change after
+// [AddRotator]. The caller makes the channels, and may leave any of them nil.
+type CertRotator struct {
+	// Ready is closed by the rotator, on every replica, when the CA is first usable.
+	Ready chan struct{}
+
+	// TriggerCARotation takes requests to check the CA and have it renewed if
+	// that is due. The result has no Secret. Callers send; nobody closes.
+	TriggerCARotation chan Trigger
+	// TriggerNamespaceTLSGeneration takes requests for a namespace's Secret.
+	// Callers send; nobody closes.
+	TriggerNamespaceTLSGeneration chan Trigger
+
+	// CAValidityDuration is how long each generation of the CA lives, from 30
+	// seconds. Runners' certificates live a third of it. Zero means 7 days.
+	CAValidityDuration time.Duration
+
+	// ClusterDomain ends runners' DNS names. Empty means cluster.local.
+	ClusterDomain string
+	// UsePodSubdomainResolution adds *.tf-runner.<namespace>.svc.<domain> to
+	// runners' certificates. [CertRotator.ClientCredentials] works without it.
+	UsePodSubdomainResolution bool
+
+	// Name starts the name of each Secret. Empty means "tofu-controller".
+	Name string
+	// Namespace holds the CA Secret, so no runner should run in it. Empty means
+	// $RUNTIME_NAMESPACE, or "flux-system" if that is not set.
+	Namespace string
+
+	// CAName, CAOrganization and DNSName are ignored. Each generation of the CA
+	// needs a subject of its own, and the controller is known by its identity.
+	CAName, CAOrganization, DNSName string
+	// RotationCheckFrequency and LookaheadInterval are ignored. Renewals are
+	// scheduled from the certificates' own lifetimes.
+	RotationCheckFrequency, LookaheadInterval time.Duration
+
+	rotator atomic.Pointer[rotator.Rotator]
+}
+
+// AddRotator has the manager run cr on every replica. It runs for as long as
+// the manager does, whatever becomes of the context, so that reconcilers which
+// are finishing during a shutdown still get their answers.
+func AddRotator(_ context.Context, mgr manager.Manager, cr *CertRotator) error {
+	switch {
+	case mgr == nil || cr == nil:
+		return errors.New("AddRotator needs a manager and a CertRotator")
+	case cr.rotator.Load() != nil:
+		return errors.New("the CertRotator has been added already")
+	}
+	config, err := cr.config()
+	if err != nil {
+		return err
+	}
+	rot, err := rotator.AddToManager(mgr, config)
+	if err != nil {
+		return err
+	}
+	cr.rotator.Store(rot)
+	return early.Add(mgr, cr.serve)
+}
+
+func (cr *CertRotator) config() (rotator.Config, error) {
+	const shortest = 30 * time.Second
+	validity := cmp.Or(cr.CAValidityDuration, defaultCAValidity)
+	if validity < shortest {
+		return rotator.Config{}, fmt.Errorf("CAValidityDuration %s is under the minimum of %s", validity, shortest)
+	}
+	runner := rotator.Profile{
+		Name:     profileName,
+		DNSNames: []string{"*.{namespace}.pod.{domain}"},
+		Lifetime: (validity / 3).Truncate(time.Second),
+	}
+	if cr.UsePodSubdomainResolution {
+		runner.DNSNames = append(runner.DNSNames, "*.tf-runner.{namespace}.svc.{domain}")
+	}
+	return rotator.Config{
+		Name:          cmp.Or(cr.Name, defaultName),
+		Namespace:     cmp.Or(cr.Namespace, os.Getenv("RUNTIME_NAMESPACE"), defaultNamespace),
+		Profiles:      []rotator.Profile{runner},
+		CALifetime:    validity,
+		ClusterDomain: cr.ClusterDomain,
+	}, nil
+}
+
+// IsCAValid reports whether the CA is usable, and if not, why. It reads the
+// stored CA, and concurrent calls share one reading.
+func (cr *CertRotator) IsCAValid() (bool, error) {
+	rot := cr.rotator.Load()
+	if rot == nil {
+		return false, errNotAdded
+	}
+	if err := rot.Check(nil); err != nil {
+		return false, err // not started, perhaps, and ValidateCA would wait for that
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), workTimeout)
+	defer cancel()
+	_, err := rot.ValidateCA(ctx)
+	return err == nil, err
+}
+
+// GetRunnerTLSSecretName returns the name of the runners' Secret. It is the
+// same in every namespace, and no rotation changes it.
+func (cr *CertRotator) GetRunnerTLSSecretName() (string, error) {
+	rot := cr.rotator.Load()
+	if rot == nil {
+		return "", errNotAdded
+	}
+	return rot.Installation().Secret("", profileName).Name, nil
+}
+
+// ClientCredentials returns credentials for calling the runners of one
+// namespace. They verify the runner's identity whatever host is dialled, and
+// renew themselves. The context bounds only this call.
+func (cr *CertRotator) ClientCredentials(ctx context.Context, namespace string) (credentials.TransportCredentials, error) {
+	rot := cr.rotator.Load()
+	if rot == nil {
+		return nil, errNotAdded
+	}
+	result, err := rot.Ensure(ctx, api.Request{Namespace: namespace})
+	if err != nil {
+		return nil, err
+	}
+	return result.Credentials(), nil
+}
