@@ -163,3 +163,19 @@ func chains(t *testing.T, state *secrets.State) map[string][]byte {
 		"client": pemfile.EncodeCertificates(append([]*x509.Certificate{operator}, state.Authority.Bridges()...)...),
 	}
 }
+
+func TestPathLimitDelaysRotationButNotDistrust(t *testing.T) {
+	t.Parallel()
+	state, _ := adoptInDir(t, opensslCA(t, p256SEC1, limited).args(t, "--legacy-until", "30d")...)
+	now, policy := time.Now(), state.Policy()
+	if _, err := state.Authority.Request(ca.Rotate, policy, now); err == nil {
+		t.Error("a rotation is allowed while old bundles would refuse its bridge")
+	}
+	authority, err := state.Authority.Request(ca.RotateAndDistrustNow, policy, now)
+	cluster.Must(t, err)
+	authority, err = authority.Apply(authority.Next(policy, now), policy, now)
+	cluster.Must(t, err)
+	if len(authority.Generations) != 1 || authority.Signing().Number != 2 || authority.Epoch != 1 {
+		t.Errorf("after a distrust there are %d generations, in epoch %d", len(authority.Generations), authority.Epoch)
+	}
+}
