@@ -75,6 +75,15 @@ type certificate struct {
 	under      *view
 }
 
+// newCertificate picks a renewal time between one half and two thirds of the
+// certificate's life, so that those issued together drift apart.
+func newCertificate(chain []*x509.Certificate, key crypto.Signer, generation uint64) *certificate {
+	notAfter := chain[0].NotAfter
+	lifetime := max(time.Until(notAfter), time.Second)
+	renewAt := notAfter.Add(-lifetime/2 + mathrand.N(lifetime/6)) //nolint:gosec // jitter
+	return &certificate{chain: chain, key: key, generation: generation, lifetime: lifetime, renewAt: renewAt}
+}
+
 var errNoCertificate = fmt.Errorf("%w: the operator certificate is missing or has expired: check this machine's clock", api.ErrUnavailable)
 
 func (h *holder) usable(now *view) (*mtls.Credential, error) {
@@ -125,7 +134,6 @@ func (c *Client) signOperator(ctx context.Context, s secret) (*certificate, erro
 	if err != nil {
 		return nil, fmt.Errorf("%w: make a certificate request: %w", api.ErrUnavailable, err)
 	}
-	issued := &certificate{key: key}
 	var out *rotorcav1.SignOperatorResponse
 	err = c.call(ctx, func(ctx context.Context, service rotorcav1.IssuerServiceClient) (err error) {
 		out, err = service.SignOperator(ctx, &rotorcav1.SignOperatorRequest{Namespace: s.namespace, Profile: s.profile, Csr: csr})
@@ -134,13 +142,11 @@ func (c *Client) signOperator(ctx context.Context, s secret) (*certificate, erro
 	if err != nil {
 		return nil, err
 	}
-	if issued.chain, err = pemfile.Certificates([]byte(out.GetChain())); err != nil {
+	chain, err := pemfile.Certificates([]byte(out.GetChain()))
+	if err != nil {
 		return nil, malformed(err)
 	}
-	issued.generation = out.GetGeneration()
-	// Between one half and two thirds of its life, so that many renewals drift apart.
-	issued.lifetime = max(time.Until(issued.chain[0].NotAfter), time.Second)
-	issued.renewAt = issued.chain[0].NotAfter.Add(-issued.lifetime/2 + mathrand.N(issued.lifetime/6)) //nolint:gosec // jitter
+	issued := newCertificate(chain, key, out.GetGeneration())
 
 	ctx, cancel := context.WithTimeout(ctx, c.retryTimeout())
 	defer cancel()

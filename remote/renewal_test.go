@@ -1,0 +1,80 @@
+package remote
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/internal/testpki"
+)
+
+func TestTheLifeOfAnOperatorCertificate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const lifetime = 10 * time.Minute
+		var (
+			authority = testpki.NewCA()
+			asked     atomic.Int64
+			down      atomic.Bool
+		)
+		all := &operators{life: t.Context(), trust: newTrust(false)}
+		must(t, all.trust.mount([]byte(bundleOf(authority.Roots...))))
+		all.sign = func(context.Context, secret) (*certificate, error) {
+			asked.Add(1)
+			time.Sleep(time.Millisecond)
+			if down.Load() {
+				return nil, api.ErrUnavailable
+			}
+			chain, key := authority.Issue(testpki.Leaf{Lifetime: lifetime, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+			return newCertificate(chain, key, all.trust.generation.Load()), nil
+		}
+		go all.run()
+		source := operator{all, secret{"team", "runner"}}
+		after := func(wait time.Duration, least, most int64, what string) {
+			t.Helper()
+			time.Sleep(wait)
+			if n := asked.Swap(0); n < least || n > most {
+				t.Fatalf("%s: %d requests, want %d to %d", what, n, least, most)
+			}
+		}
+		use := func() error {
+			_, err := source.Credential(t.Context())
+			return err
+		}
+
+		after(time.Minute, 0, 0, "before its first use")
+		var users sync.WaitGroup
+		for range 50 {
+			users.Go(func() { _ = use() })
+		}
+		users.Wait()
+		after(lifetime/2-time.Second, 1, 1, "for half its life")
+		after(lifetime/6+2*time.Second, 1, 1, "by two thirds, with nobody asking")
+
+		must(t, use())
+		all.trust.generation.Add(1)
+		after(time.Second, 1, 1, "after a rotation")
+
+		down.Store(true)
+		for range 9 {
+			time.Sleep(lifetime / 10)
+			must(t, use())
+		}
+		after(0, 10, 25, "while the service is down")
+		time.Sleep(lifetime / 10)
+		if err := use(); !errors.Is(err, api.ErrUnavailable) {
+			t.Fatalf("after its expiry: %v", err)
+		}
+		down.Store(false)
+		must(t, use())
+
+		after(lifetime+time.Second, 1, 20, "for an idle lifetime")
+		after(2*lifetime, 0, 0, "after that")
+		must(t, use())
+	})
+}

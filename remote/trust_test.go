@@ -1,0 +1,155 @@
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/rotorca/rotorca/api"
+	rotorcav1 "github.com/rotorca/rotorca/api/v1"
+	"github.com/rotorca/rotorca/internal/pemfile"
+	"github.com/rotorca/rotorca/internal/testpki"
+)
+
+const patience = time.Minute
+
+func bundleOf(roots ...*x509.Certificate) string { return string(pemfile.EncodeCertificates(roots...)) }
+
+func receive[T any](t *testing.T, ch <-chan T) T {
+	t.Helper()
+	select {
+	case value := <-ch:
+		return value
+	case <-time.After(patience):
+		t.Fatal("nothing came")
+		panic("unreachable")
+	}
+}
+
+// An impostor has a certificate from the CA, and offers a root of its own.
+type impostor struct {
+	rotorcav1.UnimplementedIssuerServiceServer
+	status   *rotorcav1.CAStatus
+	calls    atomic.Int64
+	hungUp   chan struct{} // gets a value for each stream that the client ends
+	asked    chan struct{} // gets a value for each ValidateCA
+	answered chan struct{} // ValidateCA answers once the test closes it
+}
+
+func (m *impostor) WatchTrust(_ *rotorcav1.WatchTrustRequest, stream grpc.ServerStreamingServer[rotorcav1.WatchTrustResponse]) error {
+	m.calls.Add(1)
+	_ = stream.Send(&rotorcav1.WatchTrustResponse{Ca: m.status})
+	<-stream.Context().Done()
+	m.hungUp <- struct{}{}
+	return nil
+}
+
+func (m *impostor) ValidateCA(context.Context, *rotorcav1.ValidateCARequest) (*rotorcav1.ValidateCAResponse, error) {
+	m.calls.Add(1)
+	m.asked <- struct{}{}
+	<-m.answered
+	return &rotorcav1.ValidateCAResponse{Ca: m.status}, nil
+}
+
+// pose starts an impostor with the given identity, and a client that trusts its CA.
+func pose(t *testing.T, authority *testpki.CA, identity string) (*impostor, *Client) {
+	t.Helper()
+	chain, key := authority.Issue(testpki.Leaf{URI: identity, DNSName: "localhost", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
+	m := &impostor{
+		status: &rotorcav1.CAStatus{Epoch: 99, Generation: 99, Bundle: bundleOf(authority.Roots[0], testpki.NewCA().Roots[0])},
+		hungUp: make(chan struct{}, 100), asked: make(chan struct{}, 100), answered: make(chan struct{}),
+	}
+	server := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{chain[0].Raw}, PrivateKey: key})))
+	rotorcav1.RegisterIssuerServiceServer(server, m)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+
+	dir := t.TempDir()
+	client, err := New(t.Context(), Config{
+		Address: listener.Addr().String(), RetryTimeout: 200 * time.Millisecond,
+		CAFile: write(t, filepath.Join(dir, "ca.crt"), bundleOf(authority.Roots...)), TokenFile: write(t, filepath.Join(dir, "token"), "token"),
+	})
+	must(t, err)
+	return m, client
+}
+
+func wantRoots(t *testing.T, trust *trust, want ...*x509.Certificate) {
+	t.Helper()
+	if got := trust.view.Load().roots; !slices.EqualFunc(got, want, (*x509.Certificate).Equal) {
+		t.Fatalf("it trusts\n%s\nwant\n%s", bundleOf(got...), bundleOf(want...))
+	}
+}
+
+func TestARunnerCannotPoseAsTheService(t *testing.T) {
+	m, client := pose(t, testpki.NewCA(), "spiffe://cluster.local/ns/team/server/service")
+	_, err := client.ValidateCA(t.Context())
+	if !errors.Is(err, api.ErrUnavailable) || !strings.Contains(err.Error(), "authorization failed") || m.calls.Load() > 0 {
+		t.Errorf("%d calls reached it: %v", m.calls.Load(), err)
+	}
+}
+
+func TestAHolderOfTheOldKeyCannotFeedTrust(t *testing.T) {
+	leaked := testpki.NewCA()
+	m, client := pose(t, leaked, "spiffe://cluster.local/service")
+	receive(t, client.Ready())
+	wantRoots(t, client.trust, leaked.Roots...)
+
+	inFlight := make(chan error)
+	go func() {
+		_, err := client.ValidateCA(t.Context())
+		inFlight <- err
+	}()
+	receive(t, m.asked)
+	calls, fresh := m.calls.Load(), leaked.Rotate().Distrust()
+	write(t, client.config.CAFile, bundleOf(fresh.Roots...))
+	receive(t, m.hungUp)
+
+	close(m.answered)
+	if err := receive(t, inFlight); !errors.Is(err, api.ErrUnavailable) {
+		t.Errorf("an answer that was in flight: %v", err)
+	}
+	if _, err := client.ValidateCA(t.Context()); !errors.Is(err, api.ErrUnavailable) || m.calls.Load() != calls {
+		t.Errorf("%d more calls reached it: %v", m.calls.Load()-calls, err)
+	}
+	wantRoots(t, client.trust, fresh.Roots...)
+}
+
+func TestWhatTheServiceMayDoToTrust(t *testing.T) {
+	roots := testpki.NewCA().Rotate().Rotate().Roots
+	a, b, c := roots[0], roots[1], roots[2]
+	trust := newTrust(false)
+	hear := func(epoch uint64, roots ...*x509.Certificate) {
+		must(t, trust.hear(trust.view.Load(), &rotorcav1.CAStatus{Epoch: epoch, Bundle: bundleOf(roots...)}))
+	}
+	must(t, trust.mount([]byte(bundleOf(a, b))))
+	first := trust.view.Load()
+
+	hear(0, a, b, c)
+	wantRoots(t, trust, a, b) // it cannot add
+	hear(1, b, c)
+	wantRoots(t, trust, b) // it can take away
+	hear(0, a, b)
+	wantRoots(t, trust, b) // a replica that lags cannot bring back
+	must(t, trust.mount([]byte("the same roots\n"+bundleOf(a, b))))
+	wantRoots(t, trust, b) // nor can touching the file
+
+	hear(99, a)
+	must(t, trust.mount([]byte(bundleOf(b, c))))
+	must(t, trust.hear(first, &rotorcav1.CAStatus{Epoch: 100, Bundle: bundleOf(a)}))
+	wantRoots(t, trust, b, c) // a new file undoes whatever was said before it
+	hear(2, c)
+	wantRoots(t, trust, c)
+}
