@@ -11,27 +11,15 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
-// current reports whether the target needs no write.
+// current reports whether the target needs no write. It goes by certificates and
+// not by bytes, since an adopted CA's former owner may still be running, and
+// would put back its own spelling. An adopted root that has a path length limit
+// is another certificate, and must go before it can refuse the first bridge.
 func (s *snapshot) current(state *secrets.State) bool {
-	bundle := state.Bundle()
+	roots := state.Authority.Roots()
 	return s.exists && !slices.ContainsFunc(s.slots, func(slot slot) bool {
-		return !bytes.Equal(slot.bundle, bundle) && !isAdoptedOriginal(slot.bundle, state.Authority)
+		return !slices.EqualFunc(parseBundle(slot.bundle), roots, (*x509.Certificate).Equal)
 	})
-}
-
-// isAdoptedOriginal reports whether a bundle is the adopted root as its former
-// owner wrote it. Until the first rotation that is as good as the root signed
-// again, and the former owner may still be running, and would put it back.
-//
-// One with a path length limit is not as good: it would refuse the first bridge.
-func isAdoptedOriginal(bundle []byte, authority ca.Authority) bool {
-	signing := authority.Signing()
-	if signing.LegacyUntil.IsZero() {
-		return false
-	}
-	roots := parseBundle(bundle)
-	return len(roots) == 1 && sameAuthority(roots[0], signing.Root) &&
-		roots[0].MaxPathLen < 0 && roots[0].NotAfter.Equal(signing.Root.NotAfter)
 }
 
 // verifies reports whether the API server, with the target's caBundles, would
