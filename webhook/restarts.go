@@ -19,13 +19,9 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
-const (
-	// restartGap is the least time between two restarts, which is all that spreads
-	// those after a distrust: their pods cannot be called until then.
-	restartGap = time.Second
-	// recheck bounds every wait, since timers do not follow a jump of the clock.
-	recheck = 10 * time.Minute
-)
+// restartGap is the least time between two restarts. It is all that spreads those
+// after a distrust, since their pods cannot be called until then.
+const restartGap = time.Second
 
 // restarts rolls the workloads that opted in, for one term as leader. It watches
 // the metadata of all workloads, and keeps only the names of those.
@@ -166,54 +162,23 @@ func (r *restarts) reconcile(ctx context.Context, ref workloadRef) error {
 	if err != nil || !optedIn(&w.ObjectMeta) {
 		return err
 	}
-	r.queue.AddAfter(ref, recheck)
 	offers, err := r.offers(ctx, w)
 	if err != nil {
 		return err
 	}
-
-	// The record decides when to look, and the pods whether to restart: somebody
-	// may have rolled them in the meantime.
-	stored, record, now := w.record(), w.record(), time.Now()
-	var (
-		reason          string
-		oldest          time.Time
-		looked, hasPods bool
-	)
-	for name, offer := range offers {
-		held, recorded := record[name]
-		if held.Epoch > offer.Epoch { // of an installation that is no more
-			held, recorded = loaded{}, false
-		}
-		if !recorded || offer.restartReason(held, ref.String(), now) != "" {
-			if !looked {
-				if oldest, hasPods, err = r.clients.oldestPod(ctx, w); err != nil {
-					return err
-				}
-				looked = true
-			}
-			if hasPods {
-				held = held.atLeast(offer.readBy(oldest))
-			} else {
-				held = offer.loaded
-			}
-		}
-		record[name], reason = held, cmp.Or(reason, offer.restartReason(held, ref.String(), now))
-		if at := offer.restartAt(held, ref.String()); at.After(now) {
-			r.queue.AddAfter(ref, time.Until(at))
-		}
+	record := w.record()
+	plan, err := planRestart(ref.String(), record, offers, time.Now(), func() (time.Time, error) { return r.clients.oldestPod(ctx, w) })
+	if err != nil {
+		return err
 	}
-
-	if reason != "" {
-		for name, offer := range offers {
-			record[name] = offer.loaded
-		}
-		return r.restart(ctx, ref, w, record, reason)
+	r.queue.AddAfter(ref, time.Until(plan.again))
+	switch {
+	case plan.reason != "":
+		return r.restart(ctx, ref, w, plan)
+	case !maps.EqualFunc(record, plan.record, loaded.equal):
+		return r.clients.patchWorkload(ctx, ref, w, plan.record, time.Time{})
 	}
-	if maps.EqualFunc(stored, record, func(a, b loaded) bool { return a.NotAfter.Equal(b.NotAfter) && a.Epoch == b.Epoch }) {
-		return nil
-	}
-	return r.clients.patchWorkload(ctx, ref, w, record, time.Time{})
+	return nil
 }
 
 // offers returns what each of the workload's Secrets holds, by name. It returns
@@ -237,17 +202,17 @@ func (r *restarts) offers(ctx context.Context, w *workload) (map[string]offer, e
 	return offers, nil
 }
 
-func (r *restarts) restart(ctx context.Context, ref workloadRef, w *workload, record map[string]loaded, reason string) error {
+func (r *restarts) restart(ctx context.Context, ref workloadRef, w *workload, plan restartPlan) error {
 	if err := r.pace.Wait(ctx); err != nil {
 		return err
 	}
-	if err := r.clients.patchWorkload(ctx, ref, w, record, time.Now()); err != nil {
+	if err := r.clients.patchWorkload(ctx, ref, w, plan.record, time.Now()); err != nil {
 		return fmt.Errorf("restart it: %w", err)
 	}
 	if w.rollsItself() {
-		r.report.done(ref.String(), "Restarted", "Restarted, because "+reason)
+		r.report.done(ref.String(), "Restarted", "Restarted, because "+plan.reason)
 	} else {
-		r.report.failed(ref.String(), "RestartFailed", errors.New(reason+", but it is paused or has the strategy OnDelete: resume it, or delete its pods"))
+		r.report.failed(ref.String(), "RestartFailed", errors.New(plan.reason+", but it is paused or has the strategy OnDelete: resume it, or delete its pods"))
 	}
 	return nil
 }

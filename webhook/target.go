@@ -55,7 +55,7 @@ func (t Target) validate() error {
 			ValidatingWebhookConfiguration, MutatingWebhookConfiguration, CustomResourceDefinition, APIService)
 	}
 	if problems := validation.IsDNS1123Subdomain(t.Name); len(problems) > 0 {
-		return fmt.Errorf("name %.70q of a %s: %s", t.Name, t.Kind, strings.Join(problems, "; "))
+		return fmt.Errorf("%s name %.70q: %s", t.Kind, t.Name, strings.Join(problems, "; "))
 	}
 	return nil
 }

@@ -94,8 +94,8 @@ func (w *workload) profiles(state *secrets.State) []secrets.Profile {
 // record returns what loadedAnnotation says. One that is damaged says nothing.
 func (w *workload) record() map[string]loaded {
 	var record map[string]loaded
-	if json.Unmarshal([]byte(w.Annotations[loadedAnnotation]), &record) != nil || record == nil {
-		return map[string]loaded{}
+	if json.Unmarshal([]byte(w.Annotations[loadedAnnotation]), &record) != nil {
+		return nil
 	}
 	return record
 }
@@ -105,27 +105,27 @@ func (w *workload) rollsItself() bool {
 	return !w.Spec.Paused && w.Spec.UpdateStrategy.Type != "OnDelete"
 }
 
-// oldestPod returns when the oldest pod that is staying was created, or false if
-// there is none. Those from before the last restart are on their way out.
-func (c *clients) oldestPod(ctx context.Context, w *workload) (created time.Time, found bool, err error) {
+// oldestPod returns when the oldest pod that is staying was created, or the zero
+// time if there is none. Those from before the last restart are on their way out.
+func (c *clients) oldestPod(ctx context.Context, w *workload) (created time.Time, err error) {
 	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
 	if err != nil {
-		return time.Time{}, false, err
+		return time.Time{}, err
 	}
 	pods := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(w.Namespace)
 	_, err = listEach(ctx, pods.List, metav1.ListOptions{LabelSelector: selector.String(), FieldSelector: livePods}, func(obj runtime.Object) {
 		pod, ok := obj.(*metav1.PartialObjectMetadata)
-		if ok && pod.DeletionTimestamp == nil && (!found || pod.CreationTimestamp.Time.Before(created)) {
-			created, found = pod.CreationTimestamp.Time, true
+		if ok && pod.DeletionTimestamp == nil && (created.IsZero() || pod.CreationTimestamp.Time.Before(created)) {
+			created = pod.CreationTimestamp.Time
 		}
 	})
 	if err != nil {
-		return time.Time{}, false, fmt.Errorf("list its pods: %w", err)
+		return time.Time{}, fmt.Errorf("list its pods: %w", err)
 	}
-	if restarted, _ := time.Parse(time.RFC3339, w.Spec.Template.Annotations[restartedAnnotation]); restarted.After(created) {
+	if restarted, _ := time.Parse(time.RFC3339, w.Spec.Template.Annotations[restartedAnnotation]); !created.IsZero() && restarted.After(created) {
 		created = restarted
 	}
-	return created, found, nil
+	return created, nil
 }
 
 // patchWorkload stores the record, unless the workload has changed since it was

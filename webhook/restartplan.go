@@ -1,49 +1,74 @@
 package webhook
 
 import (
-	"context"
+	"cmp"
+	"crypto/sha256"
 	"crypto/x509"
-	"errors"
-	"hash/fnv"
+	"encoding/binary"
+	"maps"
+	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rotorca/rotorca/ca"
-	"github.com/rotorca/rotorca/internal/pemfile"
 	"github.com/rotorca/rotorca/secrets"
 )
 
-// readSecret returns one of the installation's Secrets with its leaf, or nil if
-// it is absent, somebody else's, or has none.
-func (in *Injector) readSecret(ctx context.Context, ref secrets.Ref) (*secrets.Object, *x509.Certificate, error) {
-	secret, err := in.rotator.Store().Get(ctx, ref)
-	if errors.Is(err, secrets.ErrNotFound) || err == nil && !in.installation.Owns(secret) {
-		return nil, nil, nil
-	} else if err != nil {
-		return nil, nil, err
-	}
-	if chain, _ := pemfile.Certificates(secret.Data[corev1.TLSCertKey]); len(chain) > 0 {
-		return secret, chain[0], nil
-	}
-	return nil, nil, nil // the rotator will repair it, and say so
+// recheck bounds every wait, since timers do not follow a jump of the clock.
+const recheck = 10 * time.Minute
+
+// A restartPlan is what to do with a workload.
+type restartPlan struct {
+	// reason is why it must be restarted now, or "".
+	reason string
+	// record is what its pods hold once that is done, by Secret.
+	record map[string]loaded
+	// again is when to look next.
+	again time.Time
 }
 
-// heldSince returns a time from which every new pod has got the Secret's present
-// leaf, and not an earlier one.
-func heldSince(secret *secrets.Object, leaf *x509.Certificate) time.Time {
-	issued := ca.IssuedAt(leaf)
-	if !issued.After(secret.CreationTimestamp.Time) {
-		return secret.CreationTimestamp.Time // it has had no other
+// planRestart goes by the record until that calls for a restart, and then asks
+// when the oldest pod was created: somebody may have rolled them meanwhile. The
+// zero time means that there is none.
+func planRestart(workload string, record map[string]loaded, offers map[string]offer, now time.Time, oldestPod func() (time.Time, error)) (restartPlan, error) {
+	oldestPod = sync.OnceValues(oldestPod)
+	plan := restartPlan{record: map[string]loaded{}, again: now.Add(recheck)}
+	maps.Copy(plan.record, record) // which may have another installation's Secrets too
+	for name, offer := range offers {
+		held, recorded := record[name]
+		if held.Epoch > offer.Epoch { // of a CA that is no more
+			held, recorded = loaded{}, false
+		}
+		if !recorded || offer.restartReason(held, workload, now) != "" {
+			switch created, err := oldestPod(); {
+			case err != nil:
+				return restartPlan{}, err
+			case created.IsZero():
+				held = offer.loaded
+			default:
+				held = held.atLeast(offer.readBy(created))
+			}
+		}
+		plan.record[name], plan.reason = held, cmp.Or(plan.reason, offer.restartReason(held, workload, now))
+		if at := offer.restartAt(held, workload); at.After(now) && at.Before(plan.again) {
+			plan.again = at
+		}
 	}
-	// For the write to land and reach the kubelet, and for two clocks to differ.
-	return issued.Add(min(30*time.Second, leaf.NotAfter.Sub(issued)/10))
+	if plan.reason != "" {
+		for name, offer := range offers {
+			plan.record[name] = offer.loaded
+		}
+	}
+	return plan, nil
 }
 
 // loaded is the least that every pod of a workload has read from one Secret.
 type loaded struct {
 	NotAfter time.Time `json:"notAfter"`
 	Epoch    uint64    `json:"epoch"`
+}
+
+func (l loaded) equal(other loaded) bool {
+	return l.NotAfter.Equal(other.NotAfter) && l.Epoch == other.Epoch
 }
 
 // atLeast combines two lower bounds.
@@ -95,9 +120,8 @@ func (o offer) readBy(created time.Time) loaded {
 // workload's name picks the point, so that every leader agrees on it.
 func (o offer) restartAt(held loaded, workload string) time.Time {
 	const points = 1 << 16
-	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(workload)) // never fails
-	return held.NotAfter.Add(-o.lifetime/4 + o.lifetime/8/points*time.Duration(hash.Sum32()%points))
+	hash := sha256.Sum256([]byte(workload))
+	return held.NotAfter.Add(-o.lifetime/4 + o.lifetime/8/points*time.Duration(binary.BigEndian.Uint16(hash[:])))
 }
 
 // restartReason says why pods that hold held must be restarted now, or is "".

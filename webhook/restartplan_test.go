@@ -1,0 +1,145 @@
+package webhook
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/secrets"
+)
+
+const day = 24 * time.Hour
+
+// A world is one Secret and one workload, on a clock of the test's.
+type world struct {
+	t       *testing.T
+	name    string
+	state   *secrets.State
+	now     time.Time
+	offer   offer
+	renewAt time.Time
+
+	record   map[string]loaded
+	podsMade time.Time
+	podsHold loaded // the truth, which the plan cannot see
+	restarts int
+}
+
+func newWorld(t *testing.T, name string) *world {
+	w := &world{t: t, name: name, state: newState(t, nil), now: start}
+	w.mint()
+	w.roll()
+	return w
+}
+
+func (w *world) mint() {
+	profile := w.state.Profiles[0]
+	leaf, _, err := w.state.Authority.Issue(w.state.Leaf("team", profile), ca.P256, w.now)
+	must(w.t, err)
+	secret := &secrets.Object{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(start)}}
+	w.offer, w.renewAt = newOffer(w.state, profile, secret, leaf), ca.RenewAt(leaf)
+}
+
+func (w *world) roll() { w.podsMade, w.podsHold = w.now, w.offer.loaded }
+
+// pass lets time go by, with the rotator renewing and the leader reconciling.
+func (w *world) pass(span time.Duration) {
+	w.t.Helper()
+	for end := w.now.Add(span); w.now.Before(end); w.now = w.now.Add(30 * time.Minute) {
+		if !w.now.Before(w.renewAt) {
+			w.mint()
+		}
+		plan, err := planRestart(w.name, w.record, map[string]offer{"s": w.offer}, w.now, func() (time.Time, error) { return w.podsMade, nil })
+		must(w.t, err)
+		if w.record = plan.record; plan.reason != "" {
+			w.restarts++
+			w.roll()
+		}
+		if left := w.podsHold.NotAfter.Sub(w.now); left < w.offer.lifetime/9 || w.podsHold.Epoch != w.offer.Epoch {
+			w.t.Fatalf("after %s the pods have %s left, in epoch %d of %d", w.now.Sub(start), left, w.podsHold.Epoch, w.offer.Epoch)
+		}
+	}
+}
+
+func (w *world) want(restarts int) {
+	w.t.Helper()
+	if w.restarts != restarts {
+		w.t.Errorf("after %s there were %d restarts, want %d", w.now.Sub(start), w.restarts, restarts)
+	}
+}
+
+func TestPodsAreRestartedOnceForEachLeaf(t *testing.T) {
+	for i := range 10 {
+		w := newWorld(t, fmt.Sprint("web-", i))
+		w.pass(5 * day)
+		w.want(0)
+		w.pass(2 * day)
+		w.want(1)
+		if w.pass(50 * day); w.restarts > 16 { // a leaf is renewed every 3.5 days at most
+			t.Errorf("%d restarts in 57 days", w.restarts)
+		}
+	}
+}
+
+func TestARolloutSparesTheRestart(t *testing.T) {
+	w := newWorld(t, "web")
+	w.pass(5 * day)
+	w.roll()
+	w.pass(3 * day)
+	w.want(0)
+}
+
+func TestOnlyADistrustRestartsAtOnce(t *testing.T) {
+	w := newWorld(t, "web")
+	for _, step := range []struct {
+		rotation ca.Rotation
+		restarts int
+	}{{ca.Rotate, 0}, {ca.RotateAndDistrustNow, 1}, {ca.Rotate, 1}, {ca.RotateAndDistrustNow, 2}} {
+		w.pass(time.Hour)
+		w.state = rotated(t, w.state, step.rotation, w.now)
+		w.mint()
+		w.pass(time.Hour)
+		w.want(step.restarts)
+	}
+}
+
+func TestPodsOfAnyAgeAreSafeWithNoRecord(t *testing.T) {
+	for age := range 6 {
+		w := newWorld(t, "web")
+		w.now = w.now.Add(time.Duration(age) * day)
+		w.mint()
+		w.pass(10 * day)
+	}
+
+	w := newWorld(t, "web")
+	w.now = w.now.Add(time.Hour)
+	w.state = rotated(t, w.state, ca.RotateAndDistrustNow, w.now)
+	w.mint()
+	w.pass(time.Hour)
+	w.want(1)
+}
+
+func TestNoRestartUnlessThereIsSomethingBetter(t *testing.T) {
+	w := newWorld(t, "web")
+	for _, now := range []time.Time{w.offer.NotAfter.Add(-time.Minute), w.offer.NotAfter.Add(time.Minute)} {
+		if reason := w.offer.restartReason(w.podsHold, w.name, now); reason != "" {
+			t.Errorf("with renewals failing: %s", reason)
+		}
+	}
+}
+
+func TestRestartsAreSpread(t *testing.T) {
+	w := newWorld(t, "")
+	hours := map[int]int{}
+	for i := range 210 {
+		hours[int(w.offer.restartAt(w.podsHold, fmt.Sprint("Deployment team/web-", i)).Sub(start).Hours())]++
+	}
+	for hour, count := range hours {
+		if hour < 126 || hour >= 147 || count > 25 {
+			t.Errorf("%d of 210 restarts fall in hour %d of 168", count, hour)
+		}
+	}
+}
