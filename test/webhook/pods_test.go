@@ -106,7 +106,7 @@ func TestPodInjection(t *testing.T) {
 		pod := jobPod(ns, "runner")
 		s.Create(t, pod)
 		checkMounted(t, pod, secret)
-		if id := cluster.Credential(t, s.Secret(t, ns, secret)).Identity(); id.Namespace != ns {
+		if id := cluster.Credential(t, s.Cluster.Secret(t, ns, secret)).Identity(); id.Namespace != ns {
 			t.Errorf("the Secret is for %s", id)
 		}
 
