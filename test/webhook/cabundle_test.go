@@ -223,8 +223,8 @@ func TestStaleReplicaNeverPutsBackADistrustedBundle(t *testing.T) {
 	current := s.holds(t, s.Name, s.rotate(t, ca.RotateAndDistrustNow).Bundle())
 	cluster.Eventually(t, current)
 	cluster.Consistently(t, quiet, current)
-	if n := stale.Tap.Count(patchOfBundle); n != 0 {
-		t.Errorf("the stale replica made %d patches", n)
+	if n := s.getValidating(t, s.Name).Generation - 1; n != 2 {
+		t.Errorf("the caBundle was written %d times, want once for each of two bundles", n)
 	}
 
 	// Left alone, it mends the caBundle with what is stored, not with what it holds.
@@ -247,14 +247,11 @@ func TestAnotherInjectorIsReportedAndNotRaced(t *testing.T) {
 
 	began := time.Now()
 	cluster.Eventually(t, func() error {
-		for range 5 {
-			s.overwrite(t, s.Name, []byte(rand.Text()))
-			time.Sleep(20 * time.Millisecond)
-		}
+		s.overwrite(t, s.Name, []byte(rand.Text()))
+		cluster.Eventually(t, current)
 		return expect(strings.Contains(r.Log.String(), "CABundleContested"), "the contest is not reported")
 	})
 	s.awaitEvent(t, "CABundleContested", "keeps being overwritten")
-	cluster.Eventually(t, current)
 	if writes, most := strings.Count(r.Log.String(), "Injected the caBundle"), 7+int(time.Since(began).Seconds()/2); writes > most {
 		t.Errorf("it wrote %d times, want at most %d", writes, most)
 	}

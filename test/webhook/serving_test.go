@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -203,7 +204,7 @@ func TestConversionWebhookIsServedBeforeCachesSync(t *testing.T) {
 	s.account.Grant(t, "", cluster.Rule("list,watch", "widgets."+group))
 	r := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: []webhook.Target{target}})
 	r.Manager.GetWebhookServer().Register("/convert", http.HandlerFunc(convert))
-	s.Create(t, parse(t, `
+	crd := parse(t, `
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: `+target.Name+`}
@@ -213,14 +214,16 @@ spec:
   scope: Cluster
   versions:
     - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
-    - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}
-  conversion:
-    strategy: Webhook
-    webhook: {conversionReviewVersions: [v1], clientConfig: {url: "`+*urlOf(r.address, "/convert")+`"}}`))
+    - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}`)
+	s.Create(t, crd)
 	widget := func(version string) *unstructured.Unstructured {
 		return parse(t, "{apiVersion: "+group+"/"+version+", kind: Widget, metadata: {name: stored}}")
 	}
 	cluster.Eventually(t, func() error { return s.Client.Create(t.Context(), widget("v1")) })
+	s.merge(t, crd, `{"spec":{"conversion":{"strategy":"Webhook","webhook":
+		{"conversionReviewVersions":["v1"],"clientConfig":{"url":"`+*urlOf(r.address, "/convert")+`"}}}}}`)
+	key := client.ObjectKey{Name: "stored"}
+	cluster.Eventually(t, func() error { return says(s.Client.Get(t.Context(), key, widget("v2")), "conversion webhook") })
 
 	// This cache cannot sync, nor the election begin, until conversion works.
 	cluster.Eventually(t, func() error {
@@ -229,14 +232,14 @@ spec:
 	})
 	r.Run(t)
 	cluster.Receive(t, r.Manager.Elected())
-	key := client.ObjectKey{Name: "stored"}
 	cluster.Must(t, r.Manager.GetCache().Get(t.Context(), key, widget("v2")))
 
-	s.rotate(t, ca.RotateAndDistrustNow)
+	want := base64.StdEncoding.EncodeToString(s.rotate(t, ca.RotateAndDistrustNow).Bundle())
 	cluster.Eventually(t, func() error {
-		return expect(r.Tap.Count(cluster.Request{Verb: "patch", Name: target.Name}) > 1, "no second patch")
+		cluster.Must(t, s.Client.Get(t.Context(), client.ObjectKeyFromObject(crd), crd))
+		got, _, _ := unstructured.NestedString(crd.Object, "spec", "conversion", "webhook", "clientConfig", "caBundle")
+		return errors.Join(expect(got == want, "the CRD has another caBundle"), r.ready(), s.Client.Get(t.Context(), key, widget("v2")))
 	})
-	cluster.Eventually(t, func() error { return errors.Join(r.ready(), s.Client.Get(t.Context(), key, widget("v2"))) })
 }
 
 func convert(w http.ResponseWriter, req *http.Request) {
