@@ -90,7 +90,9 @@ func (t *trustCopies) run(ctx context.Context) {
 	tasks.Go(func() { t.eachState(ctx, func(*secrets.State) { t.queueAll() }) })
 	t.queue.serve(ctx, func(ctx context.Context, namespace string) error {
 		err := t.reconcile(ctx, namespace)
-		if !errors.Is(err, secrets.ErrConflict) && !errors.Is(err, secrets.ErrNotFound) { // the watch lags
+		// A conflict means that the watch lags or, if it lasts, that a finalizer is in the way.
+		lagging := errors.Is(err, secrets.ErrConflict) || errors.Is(err, secrets.ErrNotFound)
+		if !lagging || t.queue.NumRequeues(namespace) >= 4 {
 			t.note(t.ref(namespace), err)
 		}
 		if errors.Is(err, errForeignCopy) || errors.Is(err, errUnwatched) {

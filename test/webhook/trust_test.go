@@ -131,3 +131,20 @@ func TestTrustReachesANamespaceThatComesLater(t *testing.T) {
 	s.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: later}})
 	s.awaitCopies(t, s.state(t), later)
 }
+
+func TestTrustCopyThatCannotBeReplacedIsReported(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.account.Grant(t, "", s.trustRights()...)
+	stuck, other := s.tenant(t), s.tenant(t)
+	r := s.start(t, webhook.Config{TrustNamespaces: []string{stuck, other}})
+	s.awaitCopies(t, s.state(t), stuck)
+	s.merge(t, s.copyIn(stuck), `{"metadata":{"finalizers":["example.com/keep"]},"immutable":true}`)
+	s.awaitCopies(t, s.rotate(t, ca.RotateAndDistrustNow), other)
+	s.awaitEvent(t, "TrustCopyFailed", stuck)
+	r.awaitMetric(t, 0, "rotorca_injection_current")
+
+	s.merge(t, s.copyIn(stuck), `{"metadata":{"finalizers":null}}`)
+	s.awaitCopies(t, s.state(t), stuck)
+	r.awaitMetric(t, 1, "rotorca_injection_current")
+}
