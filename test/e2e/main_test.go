@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rotorca/rotorca/test/internal/cluster"
@@ -28,7 +27,6 @@ func TestMain(m *testing.M) { os.Exit(cluster.Run(m)) }
 // name that ends in one random suffix, so they cannot replace what is installed.
 type site struct {
 	kubernetes.Interface
-	config     *rest.Config
 	kubeconfig string
 	domain     string
 	suffix     string
@@ -42,11 +40,10 @@ func connect(t *testing.T) *site {
 	if s.kubeconfig == "" || s.domain == "" {
 		t.Fatal("no cluster was named; run: make e2e E2E_KUBECONFIG=FILE")
 	}
-	var err error
-	s.config, err = clientcmd.BuildConfigFromFlags("", s.kubeconfig)
+	config, err := clientcmd.BuildConfigFromFlags("", s.kubeconfig)
 	cluster.Must(t, err)
-	s.config.QPS = -1
-	s.Interface, err = kubernetes.NewForConfig(s.config)
+	config.QPS = -1
+	s.Interface, err = kubernetes.NewForConfig(config)
 	cluster.Must(t, err)
 	s.system = s.namespace(t, "rotorca")
 	return s

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
 	"net/url"
 	"os"
 	"os/exec"
@@ -20,56 +19,70 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/client-go/rest"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rotorca/rotorca/test/internal/cluster"
 	"github.com/rotorca/rotorca/test/internal/monitoring"
 )
 
-// prometheusConfig finds the targets as the chart's ServiceMonitor does, by the
-// Service's labels and port name. It reaches them through the API server, since
+// prometheusConfig reaches each target through a proxy to the API server, since
 // pod addresses may have no route from here.
 const prometheusConfig = `
 global: {scrape_interval: 2s, evaluation_interval: 2s}
-rule_files: [%[1]q]
+rule_files: [%q]
 scrape_configs:
   - job_name: rotorca
-    kubernetes_sd_configs:
-      - role: endpointslice
-        api_server: http://%[2]s
-        namespaces: {names: [%[3]s]}
+    static_configs:
+      - {targets: ["%s"], labels: {namespace: %s}}
     relabel_configs:
-      - action: keep
-        source_labels: [__meta_kubernetes_service_label_app_kubernetes_io_component, __meta_kubernetes_endpointslice_port_name]
-        regex: metrics;metrics
-      - {target_label: namespace, source_labels: [__meta_kubernetes_namespace]}
-      - {target_label: instance, source_labels: [__meta_kubernetes_pod_name]}
-      - {target_label: __address__, replacement: "%[2]s"}
-      - {target_label: __metrics_path__, source_labels: [instance], replacement: "/api/v1/namespaces/%[3]s/pods/${1}:8080/proxy/metrics"}
+      - {target_label: instance, source_labels: [__address__]}
+      - {target_label: __metrics_path__, source_labels: [__address__], replacement: "/${1}"}
+      - {target_label: __address__, replacement: "%s"}
 `
 
 // A prometheus is the address of a running Prometheus.
 type prometheus string
 
+// targets finds each pod:port as the chart's ServiceMonitor does, behind the metrics Service.
+func (s *site) targets(t *testing.T) (targets []string) {
+	cluster.Eventually(t, func() error {
+		list, err := s.DiscoveryV1().EndpointSlices(s.system).List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=metrics"})
+		cluster.Must(t, err)
+		targets = nil
+		for _, slice := range list.Items {
+			for _, endpoint := range slice.Endpoints {
+				targets = append(targets, fmt.Sprint(endpoint.TargetRef.Name, ":", *slice.Ports[0].Port))
+			}
+		}
+		if len(targets) != 2 {
+			return fmt.Errorf("the metrics Service leads to %q", targets)
+		}
+		return nil
+	})
+	return targets
+}
+
 func (s *site) startPrometheus(t *testing.T) prometheus {
-	apiServer, err := url.Parse(s.config.Host)
-	cluster.Must(t, err)
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(apiServer) }}
-	proxy.Transport, err = rest.TransportFor(s.config)
-	cluster.Must(t, err)
-	// The proxy has an administrator's rights, so it only reads, and only here.
-	mux := http.NewServeMux()
-	mux.Handle("GET /api/v1/namespaces/"+s.system+"/pods/", proxy)
-	for _, list := range []string{"/api/v1/namespaces/%s/pods", "/api/v1/namespaces/%s/services", "/apis/discovery.k8s.io/v1/namespaces/%s/endpointslices"} {
-		mux.Handle("GET "+fmt.Sprintf(list, s.system), proxy)
+	targets, mux := s.targets(t), http.NewServeMux()
+	for _, target := range targets {
+		pod, port, _ := strings.Cut(target, ":")
+		mux.HandleFunc("GET /"+target, func(w http.ResponseWriter, req *http.Request) {
+			metrics, err := s.CoreV1().Pods(s.system).ProxyGet("http", pod, port, "metrics", nil).DoRaw(req.Context())
+			if err != nil {
+				http.Error(w, err.Error(), http.StatusBadGateway)
+				return
+			}
+			w.Header().Set("Content-Type", "text/plain; version=0.0.4")
+			_, _ = w.Write(metrics)
+		})
 	}
-	mux.Handle("GET /version", proxy)
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
+	proxy := httptest.NewServer(mux)
+	t.Cleanup(proxy.Close)
 
 	dir, address := t.TempDir(), cluster.FreeAddress(t)
 	config := filepath.Join(dir, "prometheus.yaml")
-	cluster.Must(t, os.WriteFile(config, fmt.Appendf(nil, prometheusConfig, monitoring.RuleFile(t), server.Listener.Addr(), s.system), 0o600))
+	text := fmt.Appendf(nil, prometheusConfig, monitoring.RuleFile(t), strings.Join(targets, `", "`), s.system, proxy.Listener.Addr())
+	cluster.Must(t, os.WriteFile(config, text, 0o600))
 	cluster.StartProcess(t, exec.CommandContext(t.Context(), cluster.Tool(t, "prometheus"),
 		"--config.file="+config, "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+address))
 	return prometheus(address)
@@ -90,7 +103,7 @@ func (p prometheus) query(t *testing.T, expr string) ([]map[string]string, error
 			Result []struct{ Metric map[string]string }
 		}
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&answer); err != nil || answer.Error != "" {
+	if json.NewDecoder(resp.Body).Decode(&answer) != nil || answer.Error != "" {
 		return nil, fmt.Errorf("%s: %s: %s", expr, resp.Status, answer.Error)
 	}
 	var series []map[string]string
