@@ -119,7 +119,10 @@ func TestExpiredClientIsRefusedOnAnOpenConnection(t *testing.T) {
 		call := r.dial(t, plain(issueFor(t, ca, operatorA, lifetime)))
 		must(t, call.try())
 		time.Sleep(lifetime + time.Second)
-		wantError(t, call.try(), "expired")
+		// A client without mtls may lose the reason to a failed write.
+		if err := call.try(); err == nil || r.served.Load() != 1 {
+			t.Errorf("%d calls were served, and the last ended with %v", r.served.Load(), err)
+		}
 	})
 }
 
@@ -198,6 +201,21 @@ func TestRenewalUnderConcurrentCalls(t *testing.T) {
 		if n := r.accepted.Load(); n < 5 {
 			t.Errorf("only %d connections", n)
 		}
+	})
+}
+
+// The server's own GOAWAY frames then follow one that it never sent.
+func TestGracefulStopAfterARenewalCutsNoCall(t *testing.T) {
+	eachProtocolInBubble(t, func(t *testing.T, p protocol) {
+		ca := testpki.NewCA()
+		r := p.serveInMemory(t, using(issueFor(t, ca, runnerA, lifetime)))
+		finish := r.startSlow(t, r.dial(t, using(issue(t, ca, operatorA), named)))
+		time.Sleep(lifetime)
+		var stopping sync.WaitGroup
+		stopping.Go(r.stopGracefully)
+		time.Sleep(lifetime)
+		must(t, finish())
+		stopping.Wait()
 	})
 }
 

@@ -51,6 +51,7 @@ type runner struct {
 	protocol         protocol
 	accepted, served atomic.Int64
 	started, release chan struct{}
+	stopGracefully   func()
 }
 
 func (r *runner) Accept() (net.Conn, error) {
@@ -98,6 +99,7 @@ func (p protocol) serveOn(t *testing.T, l net.Listener, e end) *runner {
 		}))...)
 		go func() { _ = server.Serve(r) }()
 		t.Cleanup(server.Stop)
+		r.stopGracefully = server.GracefulStop
 		return r
 	}
 	server := &http.Server{
@@ -118,6 +120,7 @@ func (p protocol) serveOn(t *testing.T, l net.Listener, e end) *runner {
 	}
 	go func() { _ = server.ServeTLS(r, "", "") }()
 	t.Cleanup(func() { _ = server.Close() })
+	r.stopGracefully = func() { _ = server.Shutdown(t.Context()) }
 	return r
 }
 
