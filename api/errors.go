@@ -10,7 +10,7 @@ import "errors"
 // Where the API server refused, the error wraps its answer too, so the checks
 // in k8s.io/apimachinery/pkg/api/errors also work. A Reason's string value is
 // stable, and is used in Events, in metrics and over gRPC.
-type Reason string
+type Reason string //nolint:errname // It is also a label, and reads better as one.
 
 // The reasons for which an issuer fails.
 const (

@@ -64,7 +64,7 @@ func readFile(path string) (string, error) {
 	if !info.Mode().IsRegular() { // opening a pipe would block
 		return "", fmt.Errorf("%s is not a regular file", path)
 	}
-	f, err := os.Open(path) //nolint:gosec // The caller chooses the directory.
+	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}

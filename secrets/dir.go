@@ -92,7 +92,7 @@ func (d *Dir) Put(ctx context.Context, obj *Object) (*Object, error) {
 	stored := *obj
 	err := d.swap(ctx, "write", obj, func(path string) error {
 		// The time keeps versions rising across a deletion.
-		stored.ResourceVersion = fmt.Sprint(max(obj.Version()+1, uint64(time.Now().UnixNano()))) //nolint:gosec // after 1970
+		stored.ResourceVersion = fmt.Sprint(max(obj.Version()+1, uint64(time.Now().UnixNano())))
 		return writeObject(path, &stored)
 	})
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -70,9 +71,7 @@ func writeObject(path string, obj *Object) error {
 		return err
 	}
 	files := map[string][]byte{metaFile: meta}
-	for name, content := range obj.Data {
-		files[name] = content
-	}
+	maps.Copy(files, obj.Data)
 	if err := hideStrays(path, files); err != nil {
 		return err
 	}

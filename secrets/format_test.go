@@ -60,7 +60,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 		got.Authority.Generations = append(got.Authority.Generations, g)
 	}
 	const margin = 10 * time.Minute
-	stopped := func(days time.Duration) time.Time { return start.Add(days*day + time.Second) }
+	stopped := func(days int) time.Time { return start.AddDate(0, 0, days).Add(time.Second) }
 	want := secrets.State{
 		Installation: installation, Revision: 4, TrustDomain: "example.org",
 		Settings: secrets.Settings{ClusterDomain: "cluster.local", CALifetime: 90 * day, Profiles: []secrets.Profile{

@@ -143,7 +143,7 @@ func classify(verb string, ref Ref, err error) error {
 }
 
 func aboutNamespace(err error) bool {
-	status, ok := err.(apierrors.APIStatus) //nolint:errorlint // straight from client-go
+	status, ok := err.(apierrors.APIStatus)
 	return ok && status.Status().Details != nil && status.Status().Details.Kind == "namespaces"
 }
 

@@ -125,7 +125,7 @@ func (g *gate) keepFromClient(h frameHeader) bool {
 		if g.refund == 0 {
 			g.wake()
 		}
-		g.refund = min(g.refund+uint32(h.length), maxStreamID) //nolint:gosec // A length has 24 bits.
+		g.refund = min(g.refund+uint32(h.length), maxStreamID)
 	}
 	return false
 }

@@ -99,7 +99,7 @@ func TestKeyEncodings(t *testing.T) {
 func TestErrorsNameTheCause(t *testing.T) {
 	chain, _, chainPEM, keyPEM := sample()
 	for text, want := range map[string]string{
-		" \n":                                  "empty",
+		"\n":                                   "empty",
 		string(chain[0].Raw):                   "not PEM",
 		keyPEM:                                 "labelled PRIVATE KEY",
 		chainPEM[10:]:                          "block 1 has no BEGIN line",
