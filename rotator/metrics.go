@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/ca"
 )
 
 // metrics counts what this replica does, and collects the rest at each scrape.
@@ -85,6 +86,13 @@ func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	if state := m.r.view.Load().state; state != nil { // the profiles can change, so these start at zero here
+		for _, p := range state.Profiles {
+			for _, cause := range []ca.Cause{ca.Missing, ca.Damaged, ca.Untrusted, ca.Expired, ca.Rotated, ca.TrustChanged, ca.ProfileChanged, ca.Due, tooShort} {
+				m.issuances.WithLabelValues(p.Name, string(cause))
+			}
+		}
+	}
 	for _, part := range m.parts() {
 		part.Collect(out)
 	}
