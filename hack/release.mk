@@ -4,7 +4,7 @@ VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/rotorca/Chart.yaml)
 IMAGE ?= localhost/rotorca
 TAG ?= $(VERSION)
 ARCHES ?= amd64 arm64
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+PLATFORMS ?= linux/amd64 linux/arm64
 
 # Each new set of flags recompiles every dependency, so all static builds share one.
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
