@@ -251,11 +251,11 @@ func TestDecisionsAreLoggedAndCounted(t *testing.T) {
 	counts := map[string]uint64{}
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
-			key := family.GetName()
+			key := []string{family.GetName()}
 			for _, label := range series.GetLabel() {
-				key += " " + label.GetValue()
+				key = append(key, label.GetValue())
 			}
-			counts[key] = series.GetHistogram().GetSampleCount()
+			counts[strings.Join(key, " ")] = series.GetHistogram().GetSampleCount()
 		}
 	}
 	for code, want := range map[string]uint64{"OK": 10, "PermissionDenied": 1} {
