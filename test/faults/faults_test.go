@@ -1,0 +1,103 @@
+package faults
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+func TestMain(m *testing.M) { os.Exit(cluster.Run(m)) }
+
+// A fault returns once it has done its harm and stopped.
+type fault struct {
+	name   string
+	inject func(*world)
+	// lane names the world that it gets in the short run.
+	lane string
+	// harsh says that it ends a replica, or needs leaves that live for minutes.
+	harsh bool
+}
+
+const outageLane = "outage" // which has an API server of its own
+
+var faults = []fault{
+	{"kill at every write of a rotation", killThroughRotation, "crashes", true},
+	{"kill at every write of a distrust", killThroughDistrust, "crashes", true},
+	{"kill at every write of a distrust --now", killThroughDistrustNow, "crashes", true},
+
+	{"kill the leader", killLeader, "leaders", true},
+	{"kill every replica", killAll, "leaders", true},
+	{"leader frozen through a rotation", freezeThroughRotation, "leaders", false},
+	{"leader frozen through a distrust", freezeThroughDistrust, "leaders", false},
+	{"two configurations", runTwoConfigurations, "leaders", false},
+	{"wrong clock", skewClock, "leaders", false},
+
+	{"lost answers", loseAnswers, "network", false},
+	{"429s", answer429, "network", false},
+	{"500s", answer500, "network", false},
+	{"stalled watches", stallWatches, "network", false},
+	{"expired watches", expireWatches, "network", false},
+	{"release while watches are refused", releaseUnwatched, "network", false},
+
+	{"deleted Secret", deleteSecret, "objects", false},
+	{"blanked Secret", blankSecret, "objects", false},
+	{"oversized Secret", bloatSecret, "objects", false},
+	{"forged Secret", forgeSecret, "objects", false},
+	{"another tenant's Secret", copySecret, "objects", false},
+	{"tenant that keeps undoing its Secret", undoSecret, "objects", false},
+	{"namespace in which writes hang", hangNamespace, "objects", false},
+	{"mint that lands after a distrust", mintStale, "objects", false},
+	{"deleted CA Secret", deleteCA, "objects", false},
+	{"deleted CA Secret and ConfigMap", deleteCAAndMirror, "objects", false},
+	{"rolled-back CA Secret", rollBackCA, "objects", false},
+	{"CA Secret lost with every replica", loseCA, "objects", true},
+
+	{"CA lost before a stale replica's eyes", loseCAToStaleReplica, outageLane, true},
+	{"API server restart", restartAPIServer, outageLane, false},
+}
+
+func TestEachFault(t *testing.T) {
+	t.Parallel()
+	lanes := map[string][]fault{}
+	for _, f := range faults {
+		lanes[f.lane] = append(lanes[f.lane], f)
+	}
+	for name, lane := range lanes {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := cluster.Shared
+			if name == outageLane {
+				server = func(t testing.TB) *cluster.Cluster { return cluster.Start(t) }
+			}
+			w := newWorld(t, server(t), plan{seed: seed(t, 1)})
+			lane := slices.Clone(lane)
+			w.dice.Shuffle(len(lane), func(i, j int) { lane[i], lane[j] = lane[j], lane[i] })
+			for _, f := range lane {
+				w.suffer(f)
+			}
+		})
+	}
+}
+
+// The last writes of a rotation come when the old generation retires, so this
+// world's leaves are short enough to wait for that.
+func TestKillAtEveryWriteUntilRetirement(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, cluster.Shared(t), plan{seed: seed(t, 1), lifetime: 30 * time.Second})
+	w.suffer(fault{name: "kill at every write until retirement", inject: killThroughRetirement})
+}
+
+// seed returns $SEED, or else fallback.
+func seed(t *testing.T, fallback uint64) uint64 {
+	t.Helper()
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SEED"), strconv.FormatUint(fallback, 10)), 10, 64)
+	if err != nil {
+		t.Fatalf("SEED: %v", err)
+	}
+	return seed
+}

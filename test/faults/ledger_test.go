@@ -1,0 +1,263 @@
+package faults
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rotorca/rotorca/ca"
+	"github.com/rotorca/rotorca/mtls"
+	"github.com/rotorca/rotorca/secrets"
+	"github.com/rotorca/rotorca/test/internal/cluster"
+)
+
+var objectWrites = []cluster.Request{{Verb: cluster.Write, Resource: "secrets"}, {Verb: cluster.Write, Resource: "configmaps"}}
+
+// The ledger checks every Secret and ConfigMap that a replica stores. It sits in
+// the proxies and lets one write through at a time, so unlike a watch it misses
+// nothing, and is never behind anybody who has seen a write.
+type ledger struct {
+	objections
+	installation secrets.Installation
+
+	mu     sync.Mutex // held for the whole of each write
+	writes map[string]int
+
+	latest *secrets.State
+	roots  map[uint64]*x509.Certificate
+	// Generations below floor have been distrusted.
+	floor uint64
+	// keys has a telling part of each CA key.
+	keys map[string]bool
+
+	// By namespace: what a replica wrote last, and whether that is still stored.
+	written map[string]*issue
+	intact  map[string]bool
+	// issues has every tenant Secret that was ever written, by its Revision.
+	issues map[string]*issue
+}
+
+// An issue is a tenant's Secret as a replica wrote it.
+type issue struct {
+	*secrets.Object
+	credential *mtls.Credential
+}
+
+func newLedger(installation secrets.Installation) *ledger {
+	return &ledger{
+		installation: installation, writes: map[string]int{}, roots: map[uint64]*x509.Certificate{}, keys: map[string]bool{},
+		written: map[string]*issue{}, intact: map[string]bool{}, issues: map[string]*issue{},
+	}
+}
+
+// record is the interceptor. It sees a write through even if its replica dies.
+func (l *ledger) record(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+	req, err := detach(req)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	resp, err := next.RoundTrip(req)
+	if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
+		return resp, err
+	}
+	namespace := strings.Split(req.URL.Path, "/")[4] // /api/v1/namespaces/NAME/...
+	l.writes[namespace]++
+	l.writes[""]++
+	if req.Method == http.MethodDelete {
+		if l.intact[namespace] = false; !strings.HasSuffix(req.URL.Path, "/"+l.installation.Secret(namespace, profile).Name) {
+			l.object(touchesItsOwn, "%s was deleted", req.URL.Path)
+		}
+		return resp, nil
+	}
+
+	obj, err := decodeObject(&resp.Body)
+	if err != nil {
+		return nil, err
+	}
+	switch obj.Ref() {
+	case l.installation.CASecret():
+		err = l.checkState(req.Context(), obj)
+	case l.installation.TrustConfigMap():
+		l.search(obj.Ref().String(), fmt.Sprintf("%s", obj.Data), "PRIVATE KEY")
+	case l.installation.Secret(namespace, profile):
+		err = l.checkSecret(obj)
+	default:
+		l.object(touchesItsOwn, "%s was written", obj.Ref())
+	}
+	if err != nil {
+		l.object(readyIsTrue, "%s was written unusable: %v", obj.Ref(), err)
+	}
+	return resp, nil
+}
+
+// justOne is a store that holds one object.
+type justOne struct {
+	secrets.Store
+	obj *secrets.Object
+}
+
+func (s justOne) Get(context.Context, secrets.Ref) (*secrets.Object, error) { return s.obj, nil }
+
+func (l *ledger) checkState(ctx context.Context, obj *secrets.Object) error {
+	state, _, err := l.installation.Read(ctx, justOne{obj: obj}, obj.Ref())
+	if err != nil {
+		return err
+	}
+	l.keys[strings.Split(string(obj.Data["ca.key"]), "\n")[1]] = true
+
+	generations := state.Authority.Generations
+	for _, g := range generations {
+		if known := l.roots[g.Number]; known == nil {
+			l.roots[g.Number] = g.Root
+		} else if !known.Equal(g.Root) {
+			l.object(oneCA, "revision %d has a second root for generation %d", state.Revision, g.Number)
+		}
+		if g.Number < l.floor {
+			l.object(distrustHolds, "revision %d has generation %d", state.Revision, g.Number)
+		}
+	}
+	switch before := l.latest; {
+	case before == nil:
+	case state.Revision < before.Revision:
+		return nil // a restore by a replica that is a step behind, which another has to put right
+	case state.Authority.Epoch > before.Authority.Epoch:
+		l.floor = generations[0].Number
+	case generations[0].Number > before.Authority.Signing().Number:
+		l.object(oneCA, "revision %d starts afresh at generation %d, with no distrust", state.Revision, generations[0].Number)
+	}
+	l.latest = state
+	return nil
+}
+
+func (l *ledger) checkSecret(obj *secrets.Object) error {
+	if obj.Released() {
+		return nil
+	}
+	l.search(obj.Ref().String(), fmt.Sprintf("%s", obj.Data))
+	credential, err := mtls.ParseCredential(obj.Data[corev1.TLSCertKey], obj.Data[corev1.TLSPrivateKeyKey], obj.Data["ca.crt"])
+	if err != nil {
+		return err
+	}
+	l.checkCredential(obj.Namespace, credential)
+
+	if old := l.written[obj.Namespace]; l.intact[obj.Namespace] {
+		was := old.credential.Leaf()
+		halfway := was.NotAfter.Add(-was.NotAfter.Sub(ca.IssuedAt(was)) / 2)
+		if time.Now().Before(halfway) && bytes.Equal(old.Data["ca.crt"], obj.Data["ca.crt"]) && slices.Equal(was.DNSNames, credential.Leaf().DNSNames) {
+			l.object(changesNothing, "%s was reissued with no cause", obj.Ref())
+		}
+	}
+	l.written[obj.Namespace], l.intact[obj.Namespace] = &issue{obj, credential}, true
+	l.issues[obj.Revision()] = l.written[obj.Namespace]
+	return nil
+}
+
+func (l *ledger) checkCredential(namespace string, c *mtls.Credential) {
+	leaf := c.Leaf()
+	if len(leaf.IPAddresses) > 0 {
+		l.object(noAddress, "%s has %v", c, leaf.IPAddresses)
+	}
+	strange := func(name string) bool { return !strings.HasPrefix(name, "*."+namespace+".") }
+	if c.Identity().Namespace != namespace || slices.ContainsFunc(leaf.DNSNames, strange) {
+		l.object(tenantsApart, "%s was given %s, with the names %v", namespace, c, leaf.DNSNames)
+	}
+	for _, cert := range append(c.Roots(), leaf) {
+		if l.signer(cert) == 0 {
+			l.object(oneCA, "%s holds a certificate from %q, which was never stored", c, cert.Issuer)
+		}
+	}
+}
+
+// signer returns the generation that signed cert, or 0.
+func (l *ledger) signer(cert *x509.Certificate) uint64 {
+	for number, root := range l.roots {
+		if root.Equal(cert) || bytes.Equal(root.SubjectKeyId, cert.AuthorityKeyId) && !cert.IsCA {
+			return number
+		}
+	}
+	return 0
+}
+
+func (l *ledger) search(where, text string, also ...string) {
+	for key := range l.keys {
+		also = append(also, key)
+	}
+	if slices.ContainsFunc(also, func(secret string) bool { return strings.Contains(text, secret) }) {
+		l.object(keyStays, "there is a private key in %s", where)
+	}
+}
+
+// The rest is for callers outside a write.
+
+func (l *ledger) searchForKeys(where, text string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.search(where, text, "PRIVATE KEY")
+}
+
+// tamper keeps the replicas from writing while change does.
+func (l *ledger) tamper(ref secrets.Ref, change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.intact[ref.Namespace] = false
+	change()
+}
+
+// state returns the latest State that a replica wrote.
+func (l *ledger) state() *secrets.State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.latest
+}
+
+// writesTo counts the writes in a namespace, or in all if that is "".
+func (l *ledger) writesTo(namespace string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.writes[namespace]
+}
+
+func (l *ledger) lastIssue(namespace string) *issue {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.written[namespace]
+}
+
+// current reports how a tenant's Secret falls short of the latest State.
+func (l *ledger) current(obj *secrets.Object) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := l.written[obj.Namespace]
+	if last == nil || last.ResourceVersion != obj.ResourceVersion {
+		return errors.New("no replica wrote it")
+	}
+	leaf := last.credential.Leaf()
+	switch {
+	case l.signer(leaf) != l.latest.Authority.Signing().Number || !bytes.Equal(obj.Data["ca.crt"], l.latest.Bundle()):
+		return errors.New("it is from an earlier state of the CA")
+	case len(leaf.DNSNames) != len(l.latest.Profiles[0].DNSNames):
+		return errors.New("it is from another configuration")
+	case time.Until(leaf.NotAfter) < leaf.NotAfter.Sub(ca.IssuedAt(leaf))/3:
+		return errors.New("its renewal is overdue")
+	}
+	return nil
+}
+
+// distrusts reports whether a has dropped b's signer because of a distrust.
+func (l *ledger) distrusts(a, b *mtls.Credential) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	signer := l.signer(b.Leaf())
+	return signer != 0 && signer < l.floor && !slices.ContainsFunc(a.Roots(), l.roots[signer].Equal)
+}
