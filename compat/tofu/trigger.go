@@ -42,12 +42,13 @@ type TriggerResult struct {
 // serve closes Ready and answers triggers, until ctx ends.
 func (cr *CertRotator) serve(ctx context.Context) error {
 	rot := cr.rotator.Load()
-	mint := func(ctx context.Context, namespace string) (*corev1.Secret, error) {
-		return rot.Secret(ctx, api.Request{Namespace: namespace})
+	mint := func(ctx context.Context, namespace string) TriggerResult {
+		secret, err := rot.Secret(ctx, api.Request{Namespace: namespace})
+		return TriggerResult{Secret: secret, Err: err}
 	}
-	validate := func(ctx context.Context, _ string) (*corev1.Secret, error) {
+	validate := func(ctx context.Context, _ string) TriggerResult {
 		_, err := rot.ValidateCA(ctx)
-		return nil, err
+		return TriggerResult{Err: err}
 	}
 
 	var workers sync.WaitGroup
@@ -67,7 +68,7 @@ func (cr *CertRotator) serve(ctx context.Context) error {
 
 // dispatch does each trigger's work in a goroutine of its own, and returns when
 // ctx has ended and they all have.
-func dispatch(ctx context.Context, triggers <-chan Trigger, work func(context.Context, string) (*corev1.Secret, error)) {
+func dispatch(ctx context.Context, triggers <-chan Trigger, work func(context.Context, string) TriggerResult) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	for {
@@ -80,12 +81,12 @@ func dispatch(ctx context.Context, triggers <-chan Trigger, work func(context.Co
 			}
 			calls.Go(func() {
 				bounded, cancel := context.WithTimeout(ctx, workTimeout)
-				secret, err := work(bounded, trigger.Namespace)
+				result := work(bounded, trigger.Namespace)
 				cancel()
-				if err != nil && api.ReasonOf(err) == "" { // a context ended, and it is not the caller's
-					err = fmt.Errorf("%w: %w", api.ErrUnavailable, err)
+				if err := result.Err; err != nil && api.ReasonOf(err) == "" { // a context ended, and it is not the caller's
+					result.Err = fmt.Errorf("%w: %w", api.ErrUnavailable, err)
 				}
-				trigger.reply(ctx, &TriggerResult{Secret: secret, Err: err})
+				trigger.reply(ctx, &result)
 			})
 		}
 	}

@@ -8,14 +8,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rotorca/rotorca/api"
 )
 
-func neverDone(ctx context.Context, _ string) (*corev1.Secret, error) {
+func neverDone(ctx context.Context, _ string) TriggerResult {
 	<-ctx.Done()
-	return nil, ctx.Err()
+	return TriggerResult{Err: ctx.Err()}
 }
 
 func TestStuckWorkEndsInAnError(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 
 // tofuSecretPrefix starts the name of the Secret that tofu-controller's own
 // rotator puts in each tenant's namespace.
-const tofuSecretPrefix = "terraform-runner.tls" //nolint:gosec // a name
+const tofuSecretPrefix = "terraform-runner.tls"
 
 // An adoptSource is where another tool keeps its CA: a Secret, or two files.
 type adoptSource struct{ secret, certFile, keyFile string }
@@ -108,10 +108,10 @@ func parseLegacy(certName, keyName string, read func(name string) ([]byte, error
 
 // readPEMFile reads just enough of an oversized file for the parser to refuse it.
 func readPEMFile(path string) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // the user names it
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close() //nolint:errcheck // only read
+	defer file.Close()
 	return io.ReadAll(io.LimitReader(file, pemfile.MaxSize+1))
 }

@@ -88,8 +88,8 @@ func signingRoot(s *site) *x509.Certificate {
 func TestRunningReplicaRestores(t *testing.T) {
 	t.Parallel()
 	for name, lose := range losses {
-		for suffix, withConfigMap := range map[string]bool{"": false, " with no ConfigMap": true} {
-			t.Run(name+suffix, func(t *testing.T) {
+		for suffix, withConfigMap := range map[string]bool{"alone": false, "with the ConfigMap gone": true} {
+			t.Run(name+", "+suffix, func(t *testing.T) {
 				t.Parallel()
 				s, old := rotatedSite(t, ca.RotateAndDistrustNow)
 				latest := s.caSecret(t).Data
