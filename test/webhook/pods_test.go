@@ -174,8 +174,12 @@ func TestPodInjection(t *testing.T) {
 		ns := s.injected(t)
 		s.Create(t, jobPod(ns, "runner"))
 		r.Tap.Reset()
-		for range 10 {
+		const pods = 10
+		for range pods {
 			s.Create(t, jobPod(ns, "runner"))
+		}
+		if reads := r.Tap.Count(cluster.Request{Verb: "get", Name: s.CASecret().Name}); reads >= pods {
+			t.Errorf("read the CA %d times, which is not on its timer", reads)
 		}
 		if requests := s.admissionRequests(r); len(requests) > 0 {
 			t.Errorf("made %v", requests)
