@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,6 +29,33 @@ const (
 // Write makes files the whole contents of dir, each with the given mode.
 // Directories get that mode too, and are searchable by whoever can read them.
 func Write(dir string, files map[string][]byte, mode fs.FileMode) error {
+	// Plain files, as in a restored copy, would change one at a time. So they
+	// first become links to the same contents.
+	if current := plainContents(dir, files); current != nil {
+		if err := write(dir, current, mode); err != nil {
+			return err
+		}
+	}
+	return write(dir, files, mode)
+}
+
+// plainContents returns the files that a write is about to replace, or nil if
+// they are all links already.
+func plainContents(dir string, files map[string][]byte) map[string][]byte {
+	for name := range files {
+		if info, err := os.Lstat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			current, _ := Read(dir) // what cannot be read is not worth keeping
+			maps.DeleteFunc(current, func(name string, _ []byte) bool {
+				_, replaced := files[name]
+				return !replaced && !Wrote(dir, name)
+			})
+			return current
+		}
+	}
+	return nil
+}
+
+func write(dir string, files map[string][]byte, mode fs.FileMode) error {
 	dirMode := mode | mode&0o444>>2 | 0o700
 	if err := os.MkdirAll(dir, dirMode); err != nil {
 		return err
@@ -43,7 +71,7 @@ func Write(dir string, files map[string][]byte, mode fs.FileMode) error {
 		return errors.Join(err, os.RemoveAll(version))
 	}
 
-	// A name that was a plain file, as in a restored copy, becomes a link now.
+	// A name that was a plain file becomes a link now.
 	for name := range files {
 		if err := link(dir, name, filepath.Join(dataLink, name)); err != nil {
 			return err
