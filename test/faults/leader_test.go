@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/rotorca/rotorca/api"
@@ -88,6 +90,12 @@ func skewClock(w *world) {
 	}
 
 	r.AwaitOutput(t, fmt.Sprintf("this replica's clock is %s ", shift.Abs()))
+	cluster.Eventually(t, func() error {
+		if !slices.ContainsFunc(w.cluster.Events(t, w.installation.Namespace), func(e corev1.Event) bool { return e.Reason == string(api.ErrClockSkew) }) {
+			return errors.New("no Event tells of the clock")
+		}
+		return nil
+	})
 	if _, err := r.fetch(t.Context(), "/readyz"); err == nil {
 		t.Fatal("it is ready")
 	}
