@@ -40,26 +40,34 @@ func (a *audit) refused(c *caller, request any, err error) {
 	if reason == "" {
 		return // the caller went away
 	}
-	var omitted int64
-	if c.account == nil || reason == api.ErrRateLimited {
-		if !a.noise.Allow() {
-			a.omitted.Add(1)
-			return
-		}
-		omitted = a.omitted.Swap(0)
-	}
-
 	log := a.of(c)
+	if c.account == nil || reason == api.ErrRateLimited {
+		log = a.rationed(log)
+	}
 	if r, ok := request.(interface{ GetNamespace() string }); ok {
 		log = log.WithValues("namespace", clip(r.GetNamespace()))
 	}
 	if r, ok := request.(interface{ GetProfile() string }); ok {
 		log = log.WithValues("profile", clip(r.GetProfile()))
 	}
-	if omitted > 0 {
-		log = log.WithValues("omitted", omitted)
-	}
 	log.Info("Refused", "reason", string(reason), "err", err.Error())
+}
+
+// evicted logs a connection that lost its place in the lobby.
+func (a *audit) evicted(address string) {
+	a.rationed(a.log).Info("Closed a connection that had shown no right to a profile, to make room", "from", address)
+}
+
+// rationed returns log for one line, or a Logger that discards if there is too much noise.
+func (a *audit) rationed(log logr.Logger) logr.Logger {
+	if !a.noise.Allow() {
+		a.omitted.Add(1)
+		return logr.Discard()
+	}
+	if omitted := a.omitted.Swap(0); omitted > 0 {
+		return log.WithValues("omitted", omitted)
+	}
+	return log
 }
 
 // clip cuts a name that has not been validated to a little more than a valid one.

@@ -92,6 +92,7 @@ func (s *Server) authorizeProfile(ctx context.Context, c *caller, profile, asked
 	if !ok {
 		return denial(c, asked, "rotorca's own namespace "+strconv.Quote(home.namespace), err)
 	}
+	c.connection.claim(&c.account.name)
 	return nil
 }
 
@@ -114,8 +115,11 @@ func (s *Server) authorizeAny(ctx context.Context, c *caller) (grant, error) {
 		return grant{}, err
 	}
 	for _, p := range state.Profiles {
-		if ok, err := s.holds(ctx, c, s.home(p.Name)); ok || err != nil {
-			return s.home(p.Name), err
+		if ok, err := s.holds(ctx, c, s.home(p.Name)); err != nil {
+			return grant{}, err
+		} else if ok {
+			c.connection.claim(&c.account.name)
+			return s.home(p.Name), nil
 		}
 	}
 	return grant{}, fmt.Errorf("%w: %s may use no profile: it lacks the verb use on profiles.rotorca.io in rotorca's own namespace %q",

@@ -33,11 +33,12 @@ type door struct {
 type caller struct {
 	method  string
 	address string
-	socket  bool // then it has neither token nor user, and every right
+	socket  bool // then it has no connection, token or user, and every right
 
-	token   string
-	user    *review.User
-	account *account // nil until it is authenticated
+	connection *connection
+	token      string
+	user       *review.User
+	account    *account // nil until it is authenticated
 }
 
 type callerKey struct{}
@@ -56,7 +57,7 @@ func (d *door) identify(ctx context.Context, fullMethod string) (*caller, error)
 		return c, nil
 	}
 	if p, ok := peer.FromContext(ctx); ok {
-		c.address = p.Addr.String()
+		c.address, c.connection = p.Addr.String(), connectionOf(ctx)
 	}
 	switch headers := metadata.ValueFromIncomingContext(ctx, "authorization"); {
 	case len(headers) > 1:

@@ -45,8 +45,7 @@ const (
 	drainTimeout     = 10 * time.Second
 	handshakeTimeout = 10 * time.Second
 
-	// These bound what a connection can make the server hold before it has
-	// shown a token.
+	// With the lobby, these bound what strangers can make the server hold.
 	maxMessageSize     = 64 << 10
 	maxHeaderSize      = 32 << 10
 	maxStreamsAtOnce   = 1000
@@ -89,6 +88,7 @@ type Server struct {
 	reviewer *review.Reviewer // nil without a cluster
 	source   mtls.Source      // likewise
 	accounts *accounts
+	lobby    *lobby
 	audit    *audit
 	latency  *prometheus.HistogramVec
 }
@@ -110,6 +110,7 @@ func New(rot *rotator.Rotator, config Config) (*Server, error) {
 			Buckets:     []float64{0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10},
 		}, []string{"method", "code"}),
 	}
+	s.lobby = &lobby{size: lobbySize, perCaller: max(callerConnections, config.Concurrency), evicted: s.audit.evicted, owned: map[string]int{}}
 	if config.Cluster != nil {
 		source, err := rot.Serving(config.DNSNames...)
 		if err != nil {
@@ -147,11 +148,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	case s.reviewer == nil:
 		return errors.Join(errors.New("serving over TCP needs a cluster to review callers' tokens"), listener.Close())
 	default:
-		creds = grpctls.Server(presenting(s.source))
+		creds = throughLobby{grpctls.Server(presenting(s.source)), s.lobby}
 	}
 
 	server := grpc.NewServer(
 		grpc.Creds(creds),
+		grpc.InTapHandle(countCall),
 		grpc.UnaryInterceptor(door.unary),
 		grpc.StreamInterceptor(door.stream),
 		grpc.ConnectionTimeout(handshakeTimeout),

@@ -1,6 +1,7 @@
 package service_test
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -15,12 +16,14 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/rotorca/rotorca/api"
 	rotorcav1 "github.com/rotorca/rotorca/api/v1"
+	"github.com/rotorca/rotorca/internal/wire"
 	"github.com/rotorca/rotorca/test/internal/cluster"
 )
 
@@ -134,6 +137,41 @@ func TestUnknownTokensCannotFloodTheAPIServerOrLockCallersOut(t *testing.T) {
 	}
 	if lines, limit := strings.Count(s.log.String(), "Refused"), 100+20*seconds; float64(lines) > limit {
 		t.Errorf("they made %d lines of log, and the limit is %.0f", lines, limit)
+	}
+}
+
+func TestStrangersCannotFillTheServerOrCrowdCallersOut(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	ns, account := s.Namespace(t, "team"), s.operator(t)
+	changes, _ := watchSecrets(bearing(t, account.Token(t, "rotorca")), t, s.dial(t))
+
+	// Each has a valid token and no right, and opens calls whose message never comes.
+	ctx := bearing(t, s.Account(t, ns).Token(t, "rotorca"))
+	stranger := func() (first grpc.ClientStream) {
+		conn := s.dial(t)
+		_, err := rotorcav1.NewIssuerServiceClient(conn).Ensure(ctx, &rotorcav1.EnsureRequest{Namespace: ns})
+		wantStatus(t, "a stranger", err, codes.PermissionDenied, "")
+		for range 600 {
+			stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, rotorcav1.IssuerService_Ensure_FullMethodName)
+			cluster.Must(t, err)
+			first = cmp.Or(first, stream)
+		}
+		return first
+	}
+	older := stranger()
+	stranger()
+	wantStatus(t, "the older stranger", older.RecvMsg(&rotorcav1.EnsureResponse{}), codes.Unavailable, "")
+	cluster.Eventually(t, func() error {
+		return expect(strings.Contains(s.log.String(), "Closed a connection"), "that is not in the log")
+	})
+
+	// The caller's connection is the oldest of all, and from the same host.
+	want := changeOf(ensure(t, s.client(t, account), ns, ""))
+	for got := (api.Change{}); got != want; {
+		message, err := changes.Recv()
+		cluster.Must(t, err)
+		got = wire.ToChange(message.GetChanges()[0])
 	}
 }
 
