@@ -60,6 +60,7 @@ type holder struct {
 	// These belong to the sweep.
 	lastUsed, lastTried time.Time
 	lastDue             *certificate
+	refused             bool // at the last try
 }
 
 // A certificate is an issued chain with its key. It is immutable.

@@ -98,14 +98,25 @@ func (o *operators) run() {
 		for _, h := range o.sweep(time.Now()) {
 			workers.Go(func() error {
 				r := o.renew(h)
-				if <-r.done; r.err != nil && o.life.Err() == nil {
-					o.log.Error(r.err, "Cannot renew an operator certificate, and trying again",
-						"namespace", h.secret.namespace, "profile", h.secret.profile)
+				<-r.done
+				if h.refused = isRefusal(r.err); r.err != nil && o.life.Err() == nil {
+					o.log.Error(r.err, "Cannot renew an operator certificate", "namespace", h.secret.namespace, "profile", h.secret.profile)
 				}
 				return nil
 			})
 		}
 		_ = workers.Wait() // they return nil
+	}
+}
+
+// isRefusal reports whether the service turned down the namespace or the profile,
+// as it will for good once a tenant has gone.
+func isRefusal(err error) bool {
+	switch api.ReasonOf(err) {
+	case api.ErrPermissionDenied, api.ErrUnknownProfile, api.ErrNamespaceNotAllowed, api.ErrNamespaceNotFound, api.ErrNamespaceTerminating:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -127,6 +138,7 @@ func (o *operators) sweep(now time.Time) (due []*holder) {
 		case now.Sub(h.lastUsed) > held.lifetime:
 			delete(o.holders, s)
 		case len(view.roots) == 0: // nothing can be signed
+		case held == h.lastDue && h.refused && !h.lastUsed.After(h.lastTried): // until it is wanted again
 		case held == h.lastDue && now.Sub(h.lastTried) < min(held.lifetime/20, maxRetryInterval):
 		case now.After(held.renewAt), held.generation < generation: // which may be about to be distrusted
 			h.lastDue, h.lastTried = held, now

@@ -21,6 +21,7 @@ func TestTheLifeOfAnOperatorCertificate(t *testing.T) {
 			authority = testpki.NewCA()
 			asked     atomic.Int64
 			down      atomic.Bool
+			refusing  atomic.Bool
 		)
 		all := &operators{life: t.Context(), trust: newTrust(false)}
 		must(t, all.trust.mount([]byte(bundleOf(authority.Roots...))))
@@ -29,6 +30,9 @@ func TestTheLifeOfAnOperatorCertificate(t *testing.T) {
 			time.Sleep(time.Millisecond)
 			if down.Load() {
 				return nil, api.ErrUnavailable
+			}
+			if refusing.Load() {
+				return nil, api.ErrPermissionDenied
 			}
 			chain, key := authority.Issue(testpki.Leaf{Lifetime: lifetime, Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 			return newCertificate(chain, key, all.trust.generation.Load()), nil
@@ -59,6 +63,13 @@ func TestTheLifeOfAnOperatorCertificate(t *testing.T) {
 		must(t, use())
 		all.trust.generation.Add(1)
 		after(time.Second, 1, 1, "after a rotation")
+
+		refusing.Store(true)
+		all.trust.generation.Add(1)
+		after(lifetime/2, 1, 1, "once it is refused, with nobody asking")
+		refusing.Store(false)
+		must(t, use())
+		after(time.Second, 1, 1, "at its next use")
 
 		down.Store(true)
 		for range 9 {

@@ -17,7 +17,7 @@ import (
 	"github.com/rotorca/rotorca/mtls"
 )
 
-var errNoRoots = fmt.Errorf("%w: the service has distrusted every root in the CA file; waiting for the file to change", api.ErrUnavailable)
+var errNoRoots = fmt.Errorf("%w: the service has retired or distrusted every root in the CA file; waiting for the file to change", api.ErrUnavailable)
 
 // trust holds the roots that verify the service and the runners. Over TCP they
 // are the mounted ones, less any that the service has dropped.
