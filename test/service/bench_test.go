@@ -3,11 +3,13 @@ package service_test
 import (
 	"context"
 	"math"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
@@ -16,14 +18,19 @@ import (
 )
 
 // BenchmarkWarmEnsure compares a warm remote Ensure over TCP with a health check on
-// the same connection, with 32 callers. The two alternate, so that noise falls on both.
+// the same connection, with 32 callers. It times its own work, so run it with
+// -benchtime 1x. The two alternate for five rounds, and each figure is the median.
 //
-// It reports the ratio of their rates, whose target is 0.5, and the API requests
-// that Ensure made, whose target is none. The cache of reviews is made to outlast
-// the run, and the caller's rate limit, though checked, is out of reach.
+// The target for ensure/health, the ratio of their rates, is 0.5, and for
+// api-requests it is none. ca-reads counts the replica's looks at its own CA, which
+// it takes on a timer.
+//
+// Two settings are not the defaults. The caller's rate limit, though checked, is out
+// of reach, and reviews are cached for the whole run rather than for 30 seconds.
 func BenchmarkWarmEnsure(b *testing.B) {
-	const callers, callsEach = 32, 100
+	const rounds, callers, callsEach = 5, 32, 1250
 	s := newSite(b)
+	s.rotatorConfig.Logger, s.serverConfig.Logger = logr.Discard(), logr.Discard() // a benchmark prints its log
 	s.serverConfig.RequestsPerSecond, s.serverConfig.ReviewCacheTime = math.MaxInt32, time.Hour
 	s.start(b)
 
@@ -42,41 +49,45 @@ func BenchmarkWarmEnsure(b *testing.B) {
 		namespaces[i] = ensure(b, client, s.Namespace(b, "team"), "").Namespace
 	}
 
-	burst := func(call func(ctx context.Context, namespace string) error) time.Duration {
+	rate := func(calls int, call func(namespace string) error) float64 {
+		var group errgroup.Group
 		began := time.Now()
-		var running sync.WaitGroup
 		for _, namespace := range namespaces {
-			running.Go(func() {
-				for range callsEach {
-					if err := call(context.Background(), namespace); err != nil {
-						b.Error(err)
-						return
-					}
+			group.Go(func() (err error) {
+				for i := 0; i < calls && err == nil; i++ {
+					err = call(namespace)
 				}
+				return err
 			})
 		}
-		running.Wait()
-		return time.Since(began)
+		cluster.Must(b, group.Wait())
+		return float64(callers*calls) / time.Since(began).Seconds()
 	}
-	var ensuring, checking time.Duration
-	s.tap.Reset()
-	for b.Loop() {
-		ensuring += burst(func(ctx context.Context, namespace string) error {
-			_, err := client.Ensure(ctx, api.Request{Namespace: namespace})
-			return err
-		})
-		checking += burst(func(ctx context.Context, _ string) error {
-			_, err := health.Check(ctx, &healthv1.HealthCheckRequest{})
-			return err
-		})
+	ask := func(namespace string) error {
+		_, err := client.Ensure(context.Background(), api.Request{Namespace: namespace})
+		return err
 	}
+	check := func(string) error {
+		_, err := health.Check(context.Background(), &healthv1.HealthCheckRequest{})
+		return err
+	}
+	rate(callsEach/10, ask)
+	rate(callsEach/10, check)
 
-	// A replica confirms its CA on a timer, with or without callers.
-	requests := s.tap.Count(cluster.Request{}) - s.tap.Count(cluster.Request{Verb: "get", Namespace: s.installation.Namespace})
-	calls := float64(b.N * callers * callsEach)
+	s.tap.Reset()
+	figures := map[string][]float64{}
+	for range rounds {
+		ensures, checks := rate(callsEach, ask), rate(callsEach, check)
+		for unit, value := range map[string]float64{"ensure/health": ensures / checks, "ensures/s": ensures, "checks/s": checks} {
+			figures[unit] = append(figures[unit], value)
+		}
+	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(checking.Seconds()/ensuring.Seconds(), "ensure/health")
-	b.ReportMetric(calls/ensuring.Seconds(), "ensures/s")
-	b.ReportMetric(calls/checking.Seconds(), "checks/s")
-	b.ReportMetric(float64(requests), "api-requests")
+	for unit, values := range figures {
+		b.ReportMetric(slices.Sorted(slices.Values(values))[rounds/2], unit)
+		b.Logf("%s by round: %.3g", unit, values)
+	}
+	reads := s.tap.Count(cluster.Request{Verb: "get", Namespace: s.installation.Namespace})
+	b.ReportMetric(float64(s.tap.Count(cluster.Request{})-reads), "api-requests")
+	b.ReportMetric(float64(reads), "ca-reads")
 }
