@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/internal/atomicdir"
 	"github.com/rotorca/rotorca/mtls"
 	"github.com/rotorca/rotorca/remote"
@@ -113,6 +114,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		{2, "--listen needs a cluster", "serve --dir DIR --listen 127.0.0.1:0"},
 		{1, "not a socket", "serve --dir DIR --socket DIR/tls.key"},
 		{2, "--out", "agent a --dir DIR"},
+		{2, "needs --ca-file", "agent a --server 127.0.0.1:1 --token-file DIR/tls.key --out DIR/out"},
 		{2, "put -- before a command", "agent a --dir DIR --out DIR/out true"},
 		{2, "not the name of a signal", "agent a --dir DIR --out DIR/out --signal NOPE --pid-file DIR/pid"},
 		{2, "was not written by an agent", "agent a --dir DIR --out DIR"},
@@ -204,6 +206,48 @@ func TestAgent(t *testing.T) {
 		_, err := os.Stat(filepath.Join(out, "tls.key"))
 		return err
 	})
+	if status := agent.Stop(t); status != 0 {
+		t.Errorf("exit status %d", status)
+	}
+}
+
+func TestAgentOverTCP(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	ns, out, account := s.Namespace(t, "team"), t.TempDir(), s.operator(t, "runner")
+	token := tokenFile(t, account.Token(t, "another"))
+	args := []string{"agent", ns, "--server", s.address, "--ca-file", s.caFile, "--token-file", token}
+	agent := cluster.Rotorca(t, append(args, "--out", out)...)
+	agent.AwaitOutput(t, "Unauthenticated")
+	replaceFile(t, token, account.Token(t, "rotorca"))
+	agent.AwaitOutput(t, "Wrote")
+	run(t, 1, `may not use profile "other"`, append(args, "--out", t.TempDir(), "--profile", "other", "--once")...)
+
+	// awaitFiles waits for a credential with so many roots, that is by the signing generation.
+	awaitFiles := func(roots int) {
+		t.Helper()
+		state, _ := s.rotator.State()
+		res := ensure(t, s.rotator, ns, "")
+		cluster.Eventually(t, func() error {
+			files, err := atomicdir.Read(out)
+			cluster.Must(t, err)
+			held, err := mtls.ParseCredential(files["tls.crt"], files["tls.key"], files["ca.crt"])
+			cluster.Must(t, err)
+			res.Operator = held
+			return errors.Join(held.Leaf().CheckSignatureFrom(state.Authority.Signing().Root), expect(len(held.Roots()) == roots, "%d roots", len(held.Roots())))
+		})
+		cluster.Must(t, s.runner(t, res).Call(t.Context(), res))
+	}
+	awaitFiles(1)
+	s.rotate(t, ca.Rotate)
+	awaitFiles(1) // only its CA file adds a root
+	s.mount(t)
+	awaitFiles(2)
+
+	s.rotate(t, ca.RotateAndDistrustNow)
+	agent.AwaitOutput(t, "waiting for the file to change")
+	s.mount(t)
+	awaitFiles(1)
 	if status := agent.Stop(t); status != 0 {
 		t.Errorf("exit status %d", status)
 	}

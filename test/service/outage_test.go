@@ -24,35 +24,35 @@ import (
 	"github.com/rotorca/rotorca/test/internal/cluster"
 )
 
-// steadily repeats each call until stop, and fails the test if any ever fails.
-// Stop lets each succeed once more first.
-func steadily(t *testing.T, calls ...func() error) (stop func()) {
-	var (
-		stopping atomic.Bool
-		total    atomic.Int64
-		running  sync.WaitGroup
-	)
-	for _, call := range calls {
+// steadily repeats each call until the test ends, and fails the test if any ever fails.
+// Lap returns once each has been made anew, from beginning to end.
+func steadily(t *testing.T, calls ...func() error) (lap func()) {
+	var running sync.WaitGroup
+	made := make([]atomic.Int64, len(calls))
+	for i, call := range calls {
 		running.Go(func() {
-			for last := false; !last; time.Sleep(20 * time.Millisecond) {
-				last = stopping.Load()
-				if err := call(); err != nil {
-					if t.Context().Err() == nil {
-						t.Errorf("after %d calls: %v", total.Load(), err)
-					}
+			for ; t.Context().Err() == nil; time.Sleep(20 * time.Millisecond) {
+				if err := call(); err != nil && t.Context().Err() == nil {
+					t.Errorf("call %d, after %d successes: %v", i, made[i].Load(), err)
 					return
 				}
-				total.Add(1)
+				made[i].Add(1)
 			}
 		})
 	}
-	stop = sync.OnceFunc(func() {
-		stopping.Store(true)
-		running.Wait()
-		t.Logf("%d calls", total.Load())
-	})
-	t.Cleanup(stop)
-	return stop
+	t.Cleanup(running.Wait)
+	return func() {
+		t.Helper()
+		for i := range made {
+			before := made[i].Load()
+			cluster.Eventually(t, func() error {
+				if t.Failed() {
+					t.FailNow()
+				}
+				return expect(made[i].Load() >= before+2, "call %d is stuck", i)
+			})
+		}
+	}
 }
 
 func TestNoRequestFailsThroughRotationsAndRestarts(t *testing.T) {
@@ -88,7 +88,7 @@ func TestNoRequestFailsThroughRotationsAndRestarts(t *testing.T) {
 		_, err := client.Ensure(t.Context(), api.Request{Namespace: namespace})
 		return err
 	}
-	stop := steadily(t,
+	lap := steadily(t,
 		func() error { return ask(ns) },
 		func() error { return ask(ns) },
 		func() error {
@@ -105,13 +105,14 @@ func TestNoRequestFailsThroughRotationsAndRestarts(t *testing.T) {
 			if status := replica.Stop(t); status != 0 {
 				t.Errorf("exit status %d", status)
 			}
+			lap() // so that the other replica answers, and waiting for this one would not do
 			start(i)
 		}
 		mount(round + 2)
 		awaitOperator(t, res, func(c *mtls.Credential) bool { return len(c.Chain()) == round+2 && len(c.Roots()) == round+2 })
 	}
 	awaitChange(t, changes, changeOf(ensure(t, client, ns, "")))
-	stop()
+	lap()
 }
 
 func TestTheClientLeavesAReplicaThatCannotWork(t *testing.T) {

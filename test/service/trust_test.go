@@ -1,10 +1,12 @@
 package service_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,14 +46,22 @@ func (s *site) trustsOnly(credential *mtls.Credential) bool {
 	return len(credential.Roots()) == 1 && credential.Roots()[0].Equal(root) && credential.Leaf().CheckSignatureFrom(root) == nil
 }
 
-// reachDeadline moves a distrust's stored deadline to now, which saves three minutes.
-func (s *site) reachDeadline(t *testing.T) {
+// dropOldRoots moves the stored times so that a distrust's deadline has come, or
+// else the old generations retire. It returns once the replica has one root.
+func (s *site) dropOldRoots(t *testing.T) {
 	t.Helper()
 	cluster.Eventually(t, func() error {
 		state, obj, err := s.installation.Read(t.Context(), s.store, s.installation.CASecret())
 		cluster.Must(t, err)
 		authority := state.Authority
-		authority.Distrust.At = time.Now()
+		if authority.Distrust.Before != 0 {
+			authority.Distrust.At = time.Now()
+		} else {
+			for i := range len(authority.Generations) - 1 {
+				old := &authority.Generations[i]
+				old.StoppedAt = time.Now().Add(-old.LongestLeaf - old.Margin)
+			}
+		}
 		obj, err = state.Next(state.Settings, authority).Encode(secrets.KindSecret, obj)
 		cluster.Must(t, err)
 		_, err = s.store.Put(t.Context(), obj)
@@ -59,8 +69,66 @@ func (s *site) reachDeadline(t *testing.T) {
 	})
 	cluster.Eventually(t, func() error {
 		state, _ := s.rotator.State()
-		return expect(state.Status().Epoch == 1, "the distrust is not complete")
+		return expect(len(state.Authority.Generations) == 1, "the old roots are still there")
 	})
+}
+
+func TestClientsFollowRotationsPastTheRetirementOfTheirRoots(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	ns, account := s.Namespace(t, "team"), s.operator(t)
+	first, _ := s.rotator.State()
+	config := s.clientConfig(t, account)
+	config.CAFile = replaceFile(t, s.caFile+".frozen", string(first.Bundle()))
+	frozen := connect(t, config)
+	cluster.Receive(t, frozen.Ready())
+
+	var runner atomic.Pointer[cluster.Runner]
+	remount := func() { runner.Store(s.runner(t, ensure(t, s.rotator, ns, ""))) }
+	remount()
+	var results []api.Result
+	var calls []func() error
+	for _, client := range []*remote.Client{s.client(t, account), connect(t, remote.Config{Address: "unix:" + s.socket})} {
+		res := ensure(t, client, ns, "")
+		results, calls = append(results, res), append(calls, func() error {
+			_, err := client.Ensure(t.Context(), api.Request{Namespace: ns})
+			return errors.Join(err, runner.Load().Call(t.Context(), res))
+		})
+	}
+	lap := steadily(t, calls...)
+	awaitOperators := func(wanted func(*mtls.Credential) bool) {
+		t.Helper()
+		for _, res := range results {
+			awaitOperator(t, res, wanted)
+		}
+		lap()
+	}
+
+	for range 2 {
+		s.rotate(t, ca.Rotate)
+		state, _ := s.rotator.State()
+		signed := func(c *mtls.Credential) bool {
+			return c.Leaf().CheckSignatureFrom(state.Authority.Signing().Root) == nil
+		}
+		awaitOperators(signed) // before the copy changes
+		remount()
+		s.mount(t)
+		awaitOperators(func(c *mtls.Credential) bool { return len(c.Roots()) == 2 })
+		s.dropOldRoots(t)
+		awaitOperators(s.trustsOnly)
+		s.mount(t)
+	}
+	lap()
+
+	cluster.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		_, err := frozen.ValidateCA(ctx)
+		return expect(errors.Is(err, api.ErrUnavailable), "a client whose copy never changed: %v", err)
+	})
+	state, _ := s.rotator.State()
+	replaceFile(t, config.CAFile, string(state.Bundle()))
+	cluster.Must(t, runner.Load().Call(t.Context(), ensure(t, frozen, ns, "")))
 }
 
 func TestADistrustWithGraceFailsNoCall(t *testing.T) {
@@ -75,13 +143,13 @@ func TestADistrustWithGraceFailsNoCall(t *testing.T) {
 	s.mount(t)
 	awaitOperator(t, res, func(c *mtls.Credential) bool { return len(c.Chain()) == 2 && len(c.Roots()) == 2 })
 	runner := s.runner(t, ensure(t, client, res.Namespace, ""))
-	stop := steadily(t, func() error {
+	lap := steadily(t, func() error {
 		_, err := client.Ensure(t.Context(), api.Request{Namespace: res.Namespace})
 		return errors.Join(err, runner.Call(t.Context(), res))
 	})
 
 	// The mounted copy still holds the old root. The service's word is enough to drop it.
-	s.reachDeadline(t)
+	s.dropOldRoots(t)
 	awaitOperator(t, res, s.trustsOnly)
 	if err := old.Call(t.Context(), res); err == nil || !strings.Contains(err.Error(), "TLS failed") {
 		t.Errorf("calling a runner of the distrusted generation: %v", err)
@@ -92,7 +160,7 @@ func TestADistrustWithGraceFailsNoCall(t *testing.T) {
 		t.Errorf("epoch %d, want 1", after.Epoch)
 	}
 	cluster.Must(t, s.runner(t, after).Call(t.Context(), res))
-	stop()
+	lap()
 }
 
 func TestADistrustNowCutsAClientOffUntilItsCopyChanges(t *testing.T) {
