@@ -89,10 +89,11 @@ func newIssuer(ctx context.Context, mgr ctrl.Manager, o options) (api.Issuer, er
 	case "sidecar":
 		return remote.New(ctx, remote.Config{Address: "unix:/var/run/rotorca-socket/rotorca.sock", Logger: ctrl.Log})
 	case "shared":
+		const volume = "/var/run/rotorca-client/"
 		return remote.New(ctx, remote.Config{
 			Address:   o.service,
-			CAFile:    "/var/run/rotorca-client/ca.crt",
-			TokenFile: "/var/run/rotorca-client/token",
+			CAFile:    volume + "ca.crt",
+			TokenFile: volume + "token",
 			Logger:    ctrl.Log,
 		})
 	}

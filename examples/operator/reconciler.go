@@ -93,7 +93,7 @@ func (r *reconciler) greet(ctx context.Context, order *corev1.ConfigMap) (string
 	if err != nil {
 		return "", err
 	}
-	defer conn.Close() //nolint:errcheck // the answer is already in
+	defer conn.Close()
 	return greeting.Greet(ctx, conn, cmp.Or(order.Data["name"], "world"))
 }
 

@@ -106,16 +106,14 @@ func (s *site) pods(t *testing.T, namespace string) []corev1.Pod {
 	return pods
 }
 
-// helm installs or upgrades the chart with more values, and waits for its pods.
-func (s *site) helm(t *testing.T, values string, args ...string) {
+// helm installs or upgrades the chart, and waits for its pods.
+func (s *site) helm(t *testing.T, values string) {
 	t.Helper()
 	set := "image.repository=localhost/rotorca,image.tag=dev,clusterDomain=" + s.domain
 	// Other installations on the cluster keep their pods to themselves.
 	set += `,podInjection.namespaceSelector.matchLabels.kubernetes\.io/metadata\.name=injected` + s.suffix
-	s.run(t, values, "helm", append([]string{
-		"upgrade", "--install", "rotorca", filepath.Join(cluster.Root(t), "charts", "rotorca"),
-		"--namespace", s.system, "--set", set, "--values=-",
-	}, args...)...)
+	s.run(t, values, "helm", "upgrade", "--install", "rotorca", filepath.Join(cluster.Root(t), "charts", "rotorca"),
+		"--namespace", s.system, "--set", set, "--values=-")
 	s.rollout(t, s.system, "rotorca")
 }
 

@@ -96,7 +96,7 @@ func (p prometheus) query(t *testing.T, expr string) ([]map[string]string, error
 	if err != nil {
 		return nil, err
 	}
-	defer resp.Body.Close() //nolint:errcheck // only read
+	defer resp.Body.Close()
 	var answer struct {
 		Error string
 		Data  struct {

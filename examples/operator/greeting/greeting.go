@@ -32,7 +32,7 @@ func Register(server grpc.ServiceRegistrar, greet func(ctx context.Context, name
 		answer, err := greet(ctx, name.(*wrapperspb.StringValue).GetValue())
 		return wrapperspb.String(answer), err
 	}
-	handler := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc's order
+	handler := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		var name wrapperspb.StringValue
 		if err := decode(&name); err != nil {
 			return nil, err

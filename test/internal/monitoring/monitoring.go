@@ -100,7 +100,7 @@ func file(t testing.TB, name string) string {
 
 func read[T any](t testing.TB, path string, into *T) {
 	t.Helper()
-	data, err := os.ReadFile(path) //nolint:gosec // in the repository
+	data, err := os.ReadFile(path)
 	cluster.Must(t, err)
 	cluster.Must(t, yaml.Unmarshal(data, into))
 }
