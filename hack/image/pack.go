@@ -25,7 +25,7 @@ var architectures = map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH6
 
 // pack returns an image that holds nothing but the binary, as its entry point.
 func pack(binary, version string) (v1.Image, v1.Platform, error) {
-	program, err := os.ReadFile(binary) //nolint:gosec // the user names it
+	program, err := os.ReadFile(binary)
 	if err != nil {
 		return nil, v1.Platform{}, err
 	}
