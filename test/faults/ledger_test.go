@@ -133,8 +133,8 @@ func (l *ledger) checkState(ctx context.Context, obj *secrets.Object) error {
 		return nil // a restore by a replica that is a step behind, which another has to put right
 	case state.Authority.Epoch > before.Authority.Epoch:
 		l.floor = generations[0].Number
-	case generations[0].Number > before.Authority.Signing().Number:
-		l.object(oneCA, "revision %d starts afresh at generation %d, with no distrust", state.Revision, generations[0].Number)
+	case generations[0].Number > before.Authority.Signing().Number && time.Now().Before(before.Authority.Signing().Root.NotAfter):
+		l.object(oneCA, "revision %d starts afresh at generation %d, with no distrust and no expiry", state.Revision, generations[0].Number)
 	}
 	l.latest = state
 	return nil
