@@ -38,14 +38,17 @@ func planRestart(workload string, record map[string]loaded, offers map[string]of
 		if held.Epoch > offer.Epoch { // of a CA that is no more
 			held, recorded = loaded{}, false
 		}
+		if held.NotAfter.After(offer.NotAfter) { // the lifetime was cut, and any new pod gets less
+			held.NotAfter = offer.NotAfter
+		}
 		if !recorded || offer.restartReason(held, workload, now) != "" {
 			switch created, err := oldestPod(); {
 			case err != nil:
 				return restartPlan{}, err
-			case created.IsZero():
+			case created.IsZero() || !created.Before(offer.since):
 				held = offer.loaded
-			default:
-				held = held.atLeast(offer.readBy(created))
+			case !recorded: // a guess must never overrule what is known
+				held = offer.guess(created)
 			}
 		}
 		plan.record[name], plan.reason = held, cmp.Or(plan.reason, offer.restartReason(held, workload, now))
@@ -71,15 +74,6 @@ func (l loaded) equal(other loaded) bool {
 	return l.NotAfter.Equal(other.NotAfter) && l.Epoch == other.Epoch
 }
 
-// atLeast combines two lower bounds.
-func (l loaded) atLeast(other loaded) loaded {
-	if other.NotAfter.After(l.NotAfter) {
-		l.NotAfter = other.NotAfter
-	}
-	l.Epoch = max(l.Epoch, other.Epoch)
-	return l
-}
-
 // An offer is what a pod would read from a Secret if it started now.
 type offer struct {
 	loaded
@@ -99,12 +93,9 @@ func newOffer(state *secrets.State, profile secrets.Profile, secret *secrets.Obj
 	}
 }
 
-// readBy returns the least that a pod created at the given time has read.
-func (o offer) readBy(created time.Time) loaded {
-	if !created.Before(o.since) {
-		return o.loaded
-	}
-	// It has an earlier leaf, which would have been renewed with a third of its life left.
+// guess returns what a pod that is older than the offer has read, if the profile
+// was the same and renewals were on time: a leaf with a third of its life left.
+func (o offer) guess(created time.Time) loaded {
 	least := loaded{NotAfter: created.Add(o.lifetime / 3).UTC().Truncate(time.Second), Epoch: o.Epoch}
 	if least.NotAfter.After(o.NotAfter) {
 		least.NotAfter = o.NotAfter

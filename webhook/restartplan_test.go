@@ -122,6 +122,47 @@ func TestPodsOfAnyAgeAreSafeWithNoRecord(t *testing.T) {
 	w.want(1)
 }
 
+// The record must stay a lower bound when leaves are not as the profile now suggests.
+func TestPodsAreSafeWhenLeavesAreIrregular(t *testing.T) {
+	relive := func(w *world, lifetime time.Duration) {
+		w.state.Profiles[0].Lifetime = lifetime
+		w.mint()
+	}
+	for name, upset := range map[string]func(*world){
+		"a rollout after the lifetime was cut": func(w *world) {
+			relive(w, day)
+			w.pass(time.Hour)
+			w.roll()
+		},
+		"the lifetime is raised": func(w *world) {
+			relive(w, 12*time.Hour)
+			w.roll()
+			w.record = nil
+			w.pass(time.Hour)
+			relive(w, 7*day)
+		},
+		"a rollout while renewal was overdue": func(w *world) {
+			w.now = w.now.Add(6 * day)
+			w.roll()
+			w.now = w.now.Add(time.Hour)
+		},
+		"a rollout while the Secret lagged a distrust": func(w *world) {
+			w.state = rotated(w.t, w.state, ca.RotateAndDistrustNow, w.now)
+			w.now = w.now.Add(time.Hour)
+			w.roll()
+			w.now = w.now.Add(time.Hour)
+			w.mint()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "web")
+			w.pass(time.Hour)
+			upset(w)
+			w.pass(8 * day)
+		})
+	}
+}
+
 func TestNoRestartUnlessThereIsSomethingBetter(t *testing.T) {
 	w := newWorld(t, "web")
 	for _, now := range []time.Time{w.offer.NotAfter.Add(-time.Minute), w.offer.NotAfter.Add(time.Minute)} {
