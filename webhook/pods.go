@@ -41,7 +41,9 @@ func (in *Injector) Pods() http.Handler {
 			response, result := in.admit(ctx, req)
 			in.metrics.pods.WithLabelValues(string(result)).Inc()
 			if !response.Allowed {
-				in.config.Logger.Info("Refused a pod", "namespace", req.Namespace, "user", req.UserInfo.Username, "why", response.Result.Message)
+				// Callers are not authenticated, and can send megabytes in any field.
+				in.config.Logger.Info("Refused a pod", "namespace", fmt.Sprintf("%.70s", req.Namespace),
+					"user", fmt.Sprintf("%.200s", req.UserInfo.Username), "why", fmt.Sprintf("%.1000s", response.Result.Message))
 			}
 			return response
 		}),
