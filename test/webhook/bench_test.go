@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,32 +31,50 @@ func (s *site) admissionRequests(r *replica) []cluster.Request {
 }
 
 // BenchmarkAdmit compares admitting a pod whose Secret exists with a webhook on
-// the same server that does nothing. The targets are a ratio of at most 2, and
-// no API request. "direct" calls the webhooks over TLS, and "apiserver" creates
-// pods, which adds the cost of applying the patch.
+// the same server that does nothing. It times its own work, so run it with
+// -benchtime 1x. The two alternate for five rounds, and each figure is the median.
+//
+// The target for inject/nothing, the ratio of their times, is at most 2, and for
+// api-requests it is none. "direct" calls the webhooks over TLS, and "apiserver"
+// creates pods, which adds the cost of applying the patch.
 func BenchmarkAdmit(b *testing.B) {
+	const rounds, directCalls, podsCreated = 5, 4000, 150 // of each webhook, in each round
 	s := newSite(b)
 	r := s.startInjection(b)
+	var idleCalls atomic.Int64
 	r.Manager.GetWebhookServer().Register("/nothing", &admission.Webhook{
-		Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response { return admission.Allowed("") }),
+		Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+			idleCalls.Add(1)
+			return admission.Allowed("")
+		}),
 	})
 	pod := jobPod(s.injected(b), "runner")
 	s.Create(b, pod.DeepCopy())
 
-	compare := func(b *testing.B, inject, nothing func()) {
-		inject()
-		nothing()
-		r.Tap.Reset()
-		var spent [2]time.Duration
-		for b.Loop() { // in turns, so that noise falls on both alike
-			for i, admit := range []func(){inject, nothing} {
-				began := time.Now()
+	compare := func(b *testing.B, calls int, inject, nothing func()) {
+		microseconds := func(calls int, admit func()) float64 {
+			began := time.Now()
+			for range calls {
 				admit()
-				spent[i] += time.Since(began)
+			}
+			return time.Since(began).Seconds() * 1e6 / float64(calls)
+		}
+		microseconds(calls/10, inject)
+		microseconds(calls/10, nothing)
+
+		r.Tap.Reset()
+		figures := map[string][]float64{}
+		for range rounds {
+			ours, floor := microseconds(calls, inject), microseconds(calls, nothing)
+			for unit, value := range map[string]float64{"inject/nothing": ours / floor, "inject-µs": ours, "nothing-µs": floor} {
+				figures[unit] = append(figures[unit], value)
 			}
 		}
-		b.ReportMetric(float64(spent[0].Nanoseconds())/float64(b.N), "ns/op")
-		b.ReportMetric(float64(spent[0])/float64(spent[1]), "x-nothing")
+		b.ReportMetric(0, "ns/op")
+		for unit, values := range figures {
+			b.ReportMetric(slices.Sorted(slices.Values(values))[rounds/2], unit)
+			b.Logf("%s by round: %.3g", unit, values)
+		}
 		b.ReportMetric(float64(len(s.admissionRequests(r))), "api-requests")
 	}
 
@@ -82,7 +101,7 @@ func BenchmarkAdmit(b *testing.B) {
 				}
 			}
 		}
-		compare(b, post("/inject", `"patchType":"JSONPatch"`), post("/nothing", `"allowed":true`))
+		compare(b, directCalls, post("/inject", `"patchType":"JSONPatch"`), post("/nothing", `"allowed":true`))
 	})
 
 	b.Run("apiserver", func(b *testing.B) {
@@ -92,10 +111,14 @@ func BenchmarkAdmit(b *testing.B) {
 		idle.Webhooks[0].NamespaceSelector.MatchLabels["injector"] = idle.Name
 		s.Create(b, idle)
 		control := jobPod(s.tenant(b, "injector="+idle.Name, "pod-security.kubernetes.io/enforce=restricted"), "runner")
-		time.Sleep(quiet) // for the API server to take up the configuration
 		create := func(obj client.Object) func() {
 			return func() { s.Create(b, obj.DeepCopyObject().(client.Object)) }
 		}
-		compare(b, create(pod), create(control))
+		before := idleCalls.Load()
+		cluster.Eventually(b, func() error {
+			create(control)()
+			return expect(idleCalls.Load() > before, "the API server does not call the webhook that does nothing")
+		})
+		compare(b, podsCreated, create(pod), create(control))
 	})
 }
