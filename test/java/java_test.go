@@ -67,9 +67,14 @@ func (g *grid) rotate(t *testing.T, rotation ca.Rotation) *corev1.Secret {
 	return g.await(t, func(s *corev1.Secret) bool { return !bytes.Equal(s.Data["ca.crt"], before.Data["ca.crt"]) })
 }
 
-func TestMutualTLSAcrossRotations(t *testing.T) {
-	t.Parallel()
+// The tests take turns with one JVM, which is costly to start.
+func TestJava(t *testing.T) {
 	java := startJVM(t)
+	t.Run("mutual TLS across rotations", func(t *testing.T) { testMutualTLS(t, java) })
+	t.Run("keystores are stable", func(t *testing.T) { testStability(t, java) })
+}
+
+func testMutualTLS(t *testing.T, java *jvm) {
 	peers := map[string]peer{"Java": java, "Go": golang{}}
 	for _, keyType := range []ca.KeyType{ca.P256, ca.RSA2048} {
 		g := newGrid(t, rotator.Profile{PKCS12: true, KeyType: keyType})
@@ -98,9 +103,7 @@ func TestMutualTLSAcrossRotations(t *testing.T) {
 	}
 }
 
-func TestKeystoresAreStable(t *testing.T) {
-	t.Parallel()
-	java := startJVM(t)
+func testStability(t *testing.T, java *jvm) {
 	g := newGrid(t, rotator.Profile{})
 	if plain := g.secret(t); len(plain.Data) != 3 {
 		t.Fatalf("without pkcs12 the Secret has %d keys", len(plain.Data))
@@ -121,9 +124,11 @@ func TestKeystoresAreStable(t *testing.T) {
 	g.replica.Tap.Reset()
 	for range 2 {
 		for range 100 {
-			if version := g.secret(t).ResourceVersion; version != first.ResourceVersion {
-				t.Fatalf("the Secret went from version %s to %s", first.ResourceVersion, version)
-			}
+			_, err := g.replica.Ensure(t.Context(), g.request)
+			cluster.Must(t, err)
+		}
+		if version := g.secret(t).ResourceVersion; version != first.ResourceVersion {
+			t.Fatalf("the Secret went from version %s to %s", first.ResourceVersion, version)
 		}
 		if writes := g.replica.Tap.Requests(cluster.Request{Verb: cluster.Write, Resource: "secrets"}); len(writes) > 0 {
 			t.Fatalf("wrote %v", writes)

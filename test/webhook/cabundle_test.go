@@ -90,6 +90,9 @@ func TestReappliedManifestsCauseNoDriftAndNoLoop(t *testing.T) {
 				manifest, err := yaml.Marshal(validating(s.Name, unused, webhooks...))
 				cluster.Must(t, err)
 				cmd := exec.Command(cluster.Tool(t, "kubectl"), "--kubeconfig", kubeconfig, "--cache-dir", cache, verb, mode, "-f", "-")
+				if verb == "apply" {
+					cmd.Args = append(cmd.Args, "--validate=false") // which spares a look at the OpenAPI schema
+				}
 				cmd.Stdin = bytes.NewReader(manifest)
 				if output, err := cmd.CombinedOutput(); err != nil {
 					t.Fatalf("kubectl %s: %v\n%s", verb, err, output)
@@ -212,9 +215,9 @@ func TestStaleReplicaNeverPutsBackADistrustedBundle(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.Create(t, validating(s.Name, unused))
-	leader := s.start(t, s.injecting(t, s.Name))
+	leader := s.start(t, s.injecting(t, s.Name), s.elect())
 	cluster.Receive(t, leader.Manager.Elected())
-	stale := s.start(t, s.injecting(t, s.Name))
+	stale := s.start(t, s.injecting(t, s.Name), s.elect())
 	for _, resource := range []string{"secrets", "configmaps"} {
 		stale.Tap.LagWatches(cluster.Request{Resource: resource}, time.Hour)
 	}

@@ -141,7 +141,6 @@ func (s *site) newReplica(t testing.TB, config webhook.Config, opts ...cluster.M
 			})
 		})
 	}
-	opts = append(opts, cluster.Elect(s.home(), s.Name))
 	r.Replica = cluster.NewReplica(t, s.account.Config(t), rotator.Config{Name: s.Name, Namespace: s.home(), Profiles: s.profiles}, opts...)
 	config.Registerer = r.Metrics
 	var err error
@@ -163,10 +162,13 @@ func (s *site) newReplica(t testing.TB, config webhook.Config, opts ...cluster.M
 	return r
 }
 
+// elect is for replicas that run together. One alone leads with no Lease to renew.
+func (s *site) elect() cluster.ManagerOption { return cluster.Elect(s.home(), s.Name) }
+
 // start returns a replica that is running and ready.
-func (s *site) start(t testing.TB, config webhook.Config) *replica {
+func (s *site) start(t testing.TB, config webhook.Config, opts ...cluster.ManagerOption) *replica {
 	t.Helper()
-	r := s.newReplica(t, config)
+	r := s.newReplica(t, config, opts...)
 	r.Run(t)
 	cluster.Eventually(t, r.ready)
 	return r

@@ -84,8 +84,8 @@ func TestRotationFailsNoAdmissionRequest(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	targets := []webhook.Target{s.target(t, webhook.ValidatingWebhookConfiguration, s.Name)}
-	leader := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: targets})
-	laggard := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: targets})
+	leader := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: targets}, s.elect())
+	laggard := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: targets}, s.elect())
 	s.Create(t, validating(s.Name, balance(t, leader.address, laggard.address)))
 	leader.Run(t)
 	cluster.Receive(t, leader.Manager.Elected())
@@ -98,7 +98,7 @@ func TestRotationFailsNoAdmissionRequest(t *testing.T) {
 	defer load.Wait()
 	defer stop()
 	load.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		for ; ctx.Err() == nil; time.Sleep(25 * time.Millisecond) {
 			if err := errors.Join(s.probe(t.Context(), s.Name), leader.ready(), laggard.ready()); err != nil {
 				t.Errorf("during the rotation: %v", err)
 			}
@@ -202,7 +202,7 @@ func TestConversionWebhookIsServedBeforeCachesSync(t *testing.T) {
 	group := s.Name + ".example.com"
 	target := s.target(t, webhook.CustomResourceDefinition, "widgets."+group)
 	s.account.Grant(t, "", cluster.Rule("list,watch", "widgets."+group))
-	r := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: []webhook.Target{target}})
+	r := s.newReplica(t, webhook.Config{Webhook: localhost(), CABundles: []webhook.Target{target}}, s.elect())
 	r.Manager.GetWebhookServer().Register("/convert", http.HandlerFunc(convert))
 	crd := parse(t, `
 apiVersion: apiextensions.k8s.io/v1

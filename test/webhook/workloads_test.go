@@ -44,9 +44,9 @@ func TestFastDeliveryAnnotatesThePodsThatMountTheSecret(t *testing.T) {
 	s := newSite(t)
 	ns := s.tenant(t)
 	s.account.Grant(t, ns, cluster.Rule("list,patch", "pods"))
-	leader := s.start(t, webhook.Config{FastDelivery: true})
+	leader := s.start(t, webhook.Config{FastDelivery: true}, s.elect())
 	cluster.Receive(t, leader.Manager.Elected())
-	follower := s.start(t, webhook.Config{FastDelivery: true})
+	follower := s.start(t, webhook.Config{FastDelivery: true}, s.elect())
 	first := leader.ensure(t, ns)
 
 	projected := corev1.Volume{Name: "all", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
@@ -153,9 +153,9 @@ func TestDistrustRestartsOnceAndSpreadOut(t *testing.T) {
 	s := newSite(t)
 	s.account.Grant(t, "", restartRights()...)
 	ns := s.tenant(t)
-	leader := s.start(t, webhook.Config{Restarts: true})
+	leader := s.start(t, webhook.Config{Restarts: true}, s.elect())
 	cluster.Receive(t, leader.Manager.Elected())
-	follower := s.start(t, webhook.Config{Restarts: true})
+	follower := s.start(t, webhook.Config{Restarts: true}, s.elect())
 	leader.ensure(t, ns)
 
 	opted := []app{

@@ -9,7 +9,9 @@ import java.security.GeneralSecurityException;
 import java.security.KeyStore;
 import java.security.cert.X509Certificate;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.TreeSet;
 import javax.net.ssl.KeyManagerFactory;
 import javax.net.ssl.SNIHostName;
@@ -30,6 +32,8 @@ import javax.net.ssl.TrustManagerFactory;
  * </pre>
  */
 public final class Peer {
+    private static final Map<Path, SSLContext> CONTEXTS = new HashMap<>();
+
     public static void main(String[] args) throws IOException {
         BufferedReader commands = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = commands.readLine()) != null; ) {
@@ -57,7 +61,15 @@ public final class Peer {
         return KeyStore.getInstance(dir.resolve("truststore.p12").toFile(), read(dir.resolve("truststore-password")));
     }
 
+    /** Reads a directory once, as a real program would. Each pair of peers meets once, so no session is resumed. */
     private static SSLContext context(Path dir) throws IOException, GeneralSecurityException {
+        if (!CONTEXTS.containsKey(dir)) {
+            CONTEXTS.put(dir, load(dir));
+        }
+        return CONTEXTS.get(dir);
+    }
+
+    private static SSLContext load(Path dir) throws IOException, GeneralSecurityException {
         char[] password = read(dir.resolve("password"));
         KeyManagerFactory keys = KeyManagerFactory.getInstance(KeyManagerFactory.getDefaultAlgorithm());
         keys.init(KeyStore.getInstance(dir.resolve("keystore.p12").toFile(), password), password);
@@ -86,6 +98,7 @@ public final class Peer {
         new Thread(() -> {
             while (true) {
                 try (SSLSocket socket = (SSLSocket) server.accept()) {
+                    socket.setTcpNoDelay(true);
                     skipHeaders(socket);
                     X509Certificate client = (X509Certificate) socket.getSession().getPeerCertificates()[0];
                     send(socket, "HTTP/1.0 200 OK\r\n\r\n" + client.getSerialNumber());
@@ -99,6 +112,7 @@ public final class Peer {
 
     private static String call(Path dir, int port, String name) throws IOException, GeneralSecurityException {
         try (SSLSocket socket = (SSLSocket) context(dir).getSocketFactory().createSocket("127.0.0.1", port)) {
+            socket.setTcpNoDelay(true);
             SSLParameters parameters = socket.getSSLParameters();
             parameters.setServerNames(List.of(new SNIHostName(name)));
             parameters.setEndpointIdentificationAlgorithm("HTTPS");
