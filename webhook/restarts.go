@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/rotorca/rotorca/secrets"
 )
@@ -74,12 +75,26 @@ func (r *restarts) run(ctx context.Context) {
 	})
 }
 
-// followKind watches all namespaces or, with Roles alone, those that the profiles list.
+// followKind watches all namespaces or, with Roles alone, those that the profiles
+// list. It keeps asking for all: an API server that is starting refuses anybody.
 func (r *restarts) followKind(ctx context.Context, kind string) {
-	r.follow(ctx, kind, "", func(err error) bool {
-		state, _ := r.rotator.State()
-		return apierrors.IsForbidden(err) && listedNamespaces(state).Len() > 0
-	})
+	fresh := wait.Backoff{Duration: 5 * time.Second, Factor: 3, Jitter: 0.2, Steps: 10, Cap: recheck}
+	for backoff := fresh; ctx.Err() == nil; {
+		began := time.Now()
+		r.follow(ctx, kind, "", func(err error) bool {
+			state, _ := r.rotator.State()
+			return apierrors.IsForbidden(err) && listedNamespaces(state).Len() > 0
+		})
+		if time.Since(began) > watchPeriod {
+			backoff = fresh
+		}
+		meanwhile, cancel := context.WithTimeout(ctx, backoff.Step())
+		r.followListed(meanwhile, kind)
+		cancel()
+	}
+}
+
+func (r *restarts) followListed(ctx context.Context, kind string) {
 	var each sync.WaitGroup
 	defer each.Wait()
 	followed := sets.New[string]()
