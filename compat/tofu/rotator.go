@@ -99,7 +99,7 @@ func AddRotator(_ context.Context, mgr manager.Manager, cr *CertRotator) error {
 		return err
 	}
 	cr.rotator.Store(rot)
-	return early.Add(mgr, cr.serve)
+	return early.Add(mgr, func(ctx context.Context) error { return cr.serve(ctx, mgr.GetLogger().WithName("rotorca")) })
 }
 
 func (cr *CertRotator) config() (rotator.Config, error) {
@@ -125,8 +125,9 @@ func (cr *CertRotator) config() (rotator.Config, error) {
 	}, nil
 }
 
-// IsCAValid reports whether the CA is usable, and if not, why. It reads the
-// stored CA, and concurrent calls share one reading.
+// IsCAValid reports whether the CA is usable, and if not, why. It is also false
+// while a rotation that is due cannot be stored. It reads the stored CA, and
+// concurrent calls share one reading.
 func (cr *CertRotator) IsCAValid() (bool, error) {
 	rot := cr.rotator.Load()
 	if rot == nil {

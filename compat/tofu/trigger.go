@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rotorca/rotorca/api"
@@ -40,9 +41,17 @@ type TriggerResult struct {
 }
 
 // serve closes Ready and answers triggers, until ctx ends.
-func (cr *CertRotator) serve(ctx context.Context) error {
+func (cr *CertRotator) serve(ctx context.Context, log logr.Logger) error {
 	rot := cr.rotator.Load()
+	// tofu-controller's examples run everything in flux-system, so this is not refused.
+	warn := sync.OnceFunc(func() {
+		log.Info("A runner in the CA's namespace can read the CA key: move the runner, or set CertRotator.Namespace",
+			"namespace", rot.Installation().Namespace)
+	})
 	mint := func(ctx context.Context, namespace string) TriggerResult {
+		if namespace == rot.Installation().Namespace {
+			warn()
+		}
 		secret, err := rot.Secret(ctx, api.Request{Namespace: namespace})
 		return TriggerResult{Secret: secret, Err: err}
 	}

@@ -74,6 +74,17 @@ func TestReconcileAndCall(t *testing.T) {
 	}
 }
 
+func TestWarnsOnceOfARunnerBesideTheCA(t *testing.T) {
+	t.Parallel()
+	ctl := startController(t, newAccount(t))
+	for i, namespace := range []string{cluster.Shared(t).Namespace(t, "team"), ctl.Namespace, ctl.Namespace} {
+		ctl.reconcile(t, namespace)
+		if got, want := strings.Count(ctl.manager.Log.String(), "A runner in the CA's namespace"), min(i, 1); got != want {
+			t.Errorf("after a trigger for %s there are %d warnings, want %d", namespace, got, want)
+		}
+	}
+}
+
 func TestEachCallerOwnsItsCopy(t *testing.T) {
 	t.Parallel()
 	c := cluster.Shared(t)
