@@ -107,6 +107,9 @@ func (a *app) rotate(cmd *cobra.Command, f rotateFlags) error {
 	if err != nil {
 		return cmp.Or(a.checkInstalled(ctx, reader.Store), err)
 	}
+	if err := publishRequest(ctx, reader.Store, state); err != nil && !errors.Is(err, secrets.ErrConflict) {
+		a.log.Debug("The status will not show the request until a leader acts on it", "err", err)
+	}
 	goal := status.Goal{Generation: state.Authority.Signing().Number + 1, Distrust: f.distrust}
 	if before != nil {
 		goal.Before = before.Secrets
@@ -126,6 +129,20 @@ func (a *app) rotate(cmd *cobra.Command, f rotateFlags) error {
 		timeout += ca.DistrustGrace
 	}
 	return awaitRotation(ctx, reader, goal, cmp.Or(f.timeout, timeout), stdout, stderr)
+}
+
+// publishRequest brings the trust ConfigMap up to state, unless the leader is
+// ahead. Status reads nothing else, and must show a request that no leader has seen.
+func publishRequest(ctx context.Context, store secrets.Store, state *secrets.State) error {
+	mirrored, old, err := state.Installation.Read(ctx, store, state.Installation.TrustConfigMap())
+	if err != nil || !state.Supersedes(mirrored) {
+		return err
+	}
+	obj, err := state.Encode(secrets.KindConfigMap, old)
+	if err == nil {
+		_, err = store.Put(ctx, obj)
+	}
+	return err
 }
 
 // checkInstalled fails only if the installation has no CA Secret.
@@ -165,14 +182,15 @@ func (a *app) warnOfDistrust(w io.Writer, report *status.Report, rotation ca.Rot
 
 	when, late := "in "+human.Span(ca.DistrustGrace), "Pods that reload their files are safe if the new ones arrive in that time."
 	if rotation == ca.RotateAndDistrustNow {
-		when, late = "at once", "Even pods that reload fail until the kubelet delivers new files: up to 90s."
+		when, late = "at once", "Even pods that reload fail until they have new files. A kubelet can take 90s."
 	}
 	fmt.Fprintf(w, "This distrusts %s of %s %s, and cannot be undone.\n", generations, a.installation, when)
 	fmt.Fprintf(w, "  - %s is reissued. Every certificate issued so far stops working.\n", count)
 	fmt.Fprintf(w, "  - %s\n", late)
 	fmt.Fprintln(w, "  - Pods that read their files once fail, and trust the old key, until restarted.")
 	fmt.Fprintln(w, "  - So does anything with a copy of ca.crt that rotorca does not keep current.")
-	fmt.Fprintln(w, "  - Connections that are open under the old certificates are refused their next call.")
+	fmt.Fprintln(w, "  - Workloads that opted in to restarts are restarted.")
+	fmt.Fprintln(w, "  - Package mtls refuses the next call on an open connection. Other peers keep theirs.")
 	if len(atRisk) > 0 {
 		fmt.Fprintf(w, "  - These may not be reissued, and would be cut off: %s.\n", human.List(atRisk))
 	}

@@ -86,6 +86,9 @@ func generations(state *secrets.State, now time.Time) []Generation {
 			Number: g.Number, Signing: i == last, SHA256: fmt.Sprintf("%x", sha256.Sum256(g.Root.Raw)),
 			CreatedAt: ca.IssuedAt(g.Root), SignsUntil: g.StoppedAt.UTC(), TrustedUntil: planned.RetiresAt(i).UTC(), NotAfter: g.Root.NotAfter,
 		}
+		if !g.LegacyUntil.IsZero() { // another tool made it, and need not have backdated it
+			all[i].CreatedAt = g.Root.NotBefore
+		}
 		if distrusted(planned, i) {
 			all[i].TrustedUntil = planned.Distrust.At.UTC()
 		}
@@ -139,6 +142,9 @@ func caProblems(state *secrets.State, now time.Time) []string {
 	if now.Before(signing.Root.NotBefore) {
 		return []string{fmt.Sprintf("generation %d is not valid before %s: this clock is behind, or the leader's was ahead",
 			signing.Number, human.When(signing.Root.NotBefore, now))}
+	}
+	if state.Authority.Requested >= ca.RotateAndDistrust {
+		return []string{fmt.Sprintf("a distrust is requested, but no leader has begun it: generation %d still signs", signing.Number)}
 	}
 	if step := state.Authority.Next(policy, now); now.Sub(step.At) > grace(policy.ShortestLeaf) {
 		return []string{fmt.Sprintf("the CA's next step, %s, was due %s: no replica leads, or the leader cannot write %s",
