@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,8 +76,8 @@ func (s adoptSource) read(ctx context.Context, store secrets.Store) (ca.Legacy, 
 	})
 }
 
-// parseLegacy reads a key, and the certificate that goes with it. Of several,
-// as in a chain or after a renewal, it takes the one for that key that expires last.
+// parseLegacy reads a key, and the certificate that goes with it. Of several for
+// that key, it takes a root before a cross-certificate, then the last to expire.
 func parseLegacy(certName, keyName string, read func(name string) ([]byte, error)) (ca.Legacy, error) {
 	certPEM, err := read(certName)
 	if err != nil {
@@ -94,17 +97,18 @@ func parseLegacy(certName, keyName string, read func(name string) ([]byte, error
 	if err != nil {
 		return ca.Legacy{}, fmt.Errorf("read the key from %s: %w", keyName, err)
 	}
-	var root *x509.Certificate
-	for _, cert := range certs {
-		if pemfile.KeyMatches(cert, key) && (root == nil || cert.NotAfter.After(root.NotAfter)) {
-			root = cert
-		}
-	}
-	if root == nil {
+	certs = slices.DeleteFunc(certs, func(c *x509.Certificate) bool { return !pemfile.KeyMatches(c, key) })
+	if len(certs) == 0 {
 		return ca.Legacy{}, fmt.Errorf("the key in %s does not match any certificate in %s", keyName, certName)
 	}
+	if slices.ContainsFunc(certs, isRoot) {
+		certs = slices.DeleteFunc(certs, func(c *x509.Certificate) bool { return !isRoot(c) })
+	}
+	root := slices.MaxFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	return ca.Legacy{Root: root, Key: key}, nil
 }
+
+func isRoot(c *x509.Certificate) bool { return c.IsCA && bytes.Equal(c.RawIssuer, c.RawSubject) }
 
 // readPEMFile reads just enough of an oversized file for the parser to refuse it.
 func readPEMFile(path string) ([]byte, error) {
@@ -113,5 +117,11 @@ func readPEMFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, pemfile.MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(file, pemfile.MaxSize+1))
+	// Without cfssljson, cfssl prints the certificate and the key as one JSON object.
+	var cfssl struct{ Cert, Key string }
+	if json.Unmarshal(pemfile.Text(data), &cfssl) == nil && cfssl.Cert+cfssl.Key != "" {
+		return []byte(cfssl.Cert + "\n" + cfssl.Key), err
+	}
+	return data, err
 }

@@ -3,6 +3,7 @@ package adopt_test
 import (
 	"bytes"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -112,6 +113,9 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	each := func(change func([]byte) []byte) []string { return oldCA{change(old.cert), change(old.key)}.args(t) }
 	both := write(t, slices.Concat(old.key, old.cert))
 	superseded := openssl(t, "x509", "-in", write(t, old.cert), "-signkey", write(t, old.key), "-days", "1")
+	crossSigned := openssl(t, "x509", "-in", write(t, old.cert), "-CA", write(t, other.cert), "-CAkey", write(t, other.key), "-set_serial", "1", "-days", "9000")
+	printed, err := json.Marshal(map[string]string{"cert": string(old.cert), "key": string(old.key)})
+	cluster.Must(t, err)
 
 	for name, args := range map[string][]string{
 		"Notepad": each(func(b []byte) []byte {
@@ -127,6 +131,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"indented":     each(func(b []byte) []byte { return bytes.TrimSpace(bytes.ReplaceAll(b, []byte("\n"), []byte("\n    "))) }),
 		"with text":    oldCA{openssl(t, "x509", "-text", "-in", write(t, old.cert)), old.key}.args(t),
 		"one file":     {"--cert", both, "--key", both},
+		"cfssl's JSON": oldCA{printed, printed}.args(t),
+		"cross-signed": oldCA{slices.Concat(crossSigned, old.cert), old.key}.args(t),
 		"among others": oldCA{slices.Concat(other.cert, superseded, old.cert, old.issue(t, false).cert), old.key}.args(t),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -136,6 +142,18 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Other tools need not backdate a root, as rotorca does.
+func TestStatusDatesTheAdoptedRoot(t *testing.T) {
+	t.Parallel()
+	old, dir := opensslCA(t, p256SEC1, isCA), t.TempDir()
+	if status, _ := adopt(t, old.args(t, "--dir", dir)...); status != 0 {
+		t.Fatalf("exit status %d", status)
+	}
+	process := cluster.Rotorca(t, "status", "--dir", dir, "-o", "json")
+	process.Wait(t)
+	wantText(t, process.Output.String(), `"createdAt": "`+parse(t, old.cert)[0].NotBefore.Format(time.RFC3339))
 }
 
 func TestKeyFromAPipe(t *testing.T) {

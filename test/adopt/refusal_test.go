@@ -85,6 +85,7 @@ func TestRefusals(t *testing.T) {
 		{"ambiguous date", good.args(t, "--legacy-until", "01/02/2040"), 2, "2030-01-31"},
 		{"short CA lifetime", good.args(t, "--ca-lifetime", "1d"), 2, "three times"},
 		{"bad trust domain", good.args(t, "--trust-domain", "a b"), 2, "trust domain"},
+		{"empty config", good.args(t, config("")), 2, "the file is empty"},
 		{"unknown config key", good.args(t, config("profile: []")), 2, "profile"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
