@@ -2,6 +2,7 @@ package adopt_test
 
 import (
 	"bytes"
+	"cmp"
 	"net"
 	"os"
 	"path/filepath"
@@ -35,13 +36,15 @@ func TestGuides(t *testing.T) {
 	)
 
 	for _, tc := range []struct {
-		page, start, finish, name string
-		old                       oldCA
+		page, start, finish string
+		// namespace is where the rotator runs, if not in the default one.
+		name, namespace string
+		old             oldCA
 	}{
-		{"migrate-files.md", "Adopt", "", "rotorca", files},
-		{"migrate-files.md", "An encrypted key", "", "rotorca", files},
-		{"migrate-cert-manager.md", "Adopt", "Finish", "rotorca", manager},
-		{"migrate-cert-controller.md", "Adopt", "Finish", "my-operator", opa},
+		{"migrate-files.md", "Adopt", "", "rotorca", "", files},
+		{"migrate-files.md", "An encrypted key", "", "rotorca", "", files},
+		{"migrate-cert-manager.md", "Adopt", "Finish", "rotorca", "", manager},
+		{"migrate-cert-controller.md", "Adopt", "Finish", "my-operator", "my-system", opa},
 	} {
 		t.Run(tc.page, func(t *testing.T) {
 			shell := manual.Shell{Dir: t.TempDir(), Kubeconfig: cluster.Kubeconfig(t, c.Config()), Namespace: c.Namespace(t, "system")}
@@ -53,7 +56,7 @@ func TestGuides(t *testing.T) {
 			cluster.Must(t, os.WriteFile(filepath.Join(shell.Dir, "ca-key.pem"), key, 0o600))
 			shell.Run(t, tc.page, tc.start)
 
-			rot := cluster.StartReplica(t, c.Config(), rotator.Config{Name: tc.name, Namespace: shell.Namespace})
+			rot := cluster.StartReplica(t, c.Config(), rotator.Config{Name: tc.name, Namespace: cmp.Or(tc.namespace, shell.Namespace)})
 			team := c.Namespace(t, "team")
 			leaf := tc.old.issue(t, false)
 			oldPeer, err := mtls.ParseCredential(leaf.cert, leaf.key, tc.old.cert)
