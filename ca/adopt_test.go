@@ -14,22 +14,34 @@ import (
 // Whatever an adopted root's name constraints are, a leaf that is issued verifies.
 // test/adopt has the real roots, and the other verifiers.
 func FuzzAdoptedNameConstraints(f *testing.F) {
-	f.Add("cluster.local", "vault.pod.cluster.local", "*.team.pod.cluster.local", "cluster.local")
-	f.Add(".LOCAL", "a.team.pod.cluster.local", "*.team.pod.cluster.local", "cluster.local")
-	f.Add("cluster.local", ".team.cluster.local", "*.cluster.local", "cluster.local")
-	f.Add("cluster.local", "x", "a.mycluster.local", "cluster.local")
-	f.Add("cluster.local", "x", "a.cluster.local", "example.com")
+	for _, constraint := range []string{"", "a", ".a", "b.a", ".B.a", "c.b.a", ".c.b.a", "d.c.b.a"} {
+		for _, name := range []string{"a", "b.a", "xb.a", "c.b.a", "*.b.a", "d.c.b.a", "*.c.b.a"} {
+			for kind := range uint8(4) {
+				f.Add(kind, constraint, name)
+			}
+		}
+	}
 	key, err := ca.P256.Generate()
 	if err != nil {
 		f.Fatal(err)
 	}
 	now := time.Now()
-	f.Fuzz(func(t *testing.T, permitted, excluded, name, trustDomain string) {
+	f.Fuzz(func(t *testing.T, kind uint8, constraint, name string) {
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: "old"}, NotBefore: now.Add(-time.Hour), NotAfter: now.Add(time.Hour),
 			IsCA: true, BasicConstraintsValid: true,
-			PermittedDNSDomains: []string{permitted}, ExcludedDNSDomains: []string{excluded},
-			PermittedURIDomains: []string{permitted}, ExcludedURIDomains: []string{excluded},
+		}
+		// One constraint at a time, or nearly every input would be refused by some other.
+		trustDomain, only := "example.com", []string{constraint}
+		switch kind % 4 {
+		case 0:
+			template.PermittedDNSDomains = only
+		case 1:
+			template.ExcludedDNSDomains = only
+		case 2:
+			template.PermittedURIDomains, trustDomain = only, name
+		case 3:
+			template.ExcludedURIDomains, trustDomain = only, name
 		}
 		der, _ := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 		root, err := x509.ParseCertificate(der)
