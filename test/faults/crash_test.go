@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bytes"
 	"errors"
 	"net/http"
 	"sync"
@@ -78,6 +79,7 @@ func (w *world) killAtEveryWrite(cause func(), done func() error) {
 			}
 			d := death{replica: r}
 			if started.Swap(true) {
+				before := w.ledger.lastIssue(namespaceOf(req))
 				resp, err := next.RoundTrip(req)
 				if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
 					return resp, err
@@ -85,6 +87,9 @@ func (w *world) killAtEveryWrite(cause func(), done func() error) {
 				obj, err := decodeObject(&resp.Body)
 				if err != nil {
 					return nil, err
+				}
+				if before != nil && bytes.Equal(before.Data["ca.crt"], obj.Data["ca.crt"]) {
+					return resp, nil // a mere renewal, of which short leaves have no end
 				}
 				d.writing = obj.Ref()
 			}

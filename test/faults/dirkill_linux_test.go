@@ -76,12 +76,16 @@ func TestDirectoryOutlivesAKillAtEveryStep(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var made []bool // by step
+			var copies []string
 			dir := c.prepare(t)
-			c.trace(t, dir, func(step int) bool {
-				made = append(made, c.recoverFrom(t, copyOf(t, dir, "-P"), step))
+			c.trace(t, dir, func(int) bool {
+				copies = append(copies, copyOf(t, dir, "-P"))
 				return false
 			})
+			made := make([]bool, len(copies))
+			for step, dir := range copies {
+				made[step] = c.recoverFrom(t, dir, step)
+			}
 			commit := slices.Index(made, true)
 			if commit < 1 || slices.Contains(made[commit:], false) {
 				t.Fatalf("the change is not made in one step: %v", made)

@@ -88,7 +88,7 @@ func TestEachFault(t *testing.T) {
 // world's leaves are short enough to wait for that.
 func TestKillAtEveryWriteUntilRetirement(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, cluster.Shared(t), plan{seed: seed(t, 1), lifetime: 30 * time.Second})
+	w := newWorld(t, cluster.Shared(t), plan{seed: seed(t, 1), lifetime: 30 * time.Second, caLifetime: longLife})
 	w.suffer(fault{name: "kill at every write until retirement", inject: killThroughRetirement})
 }
 

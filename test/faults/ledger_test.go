@@ -71,7 +71,7 @@ func (l *ledger) record(req *http.Request, next http.RoundTripper) (*http.Respon
 	if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
 		return resp, err
 	}
-	namespace := strings.Split(req.URL.Path, "/")[4] // /api/v1/namespaces/NAME/...
+	namespace := namespaceOf(req)
 	l.writes[namespace]++
 	l.writes[""]++
 	if req.Method == http.MethodDelete {
@@ -100,6 +100,9 @@ func (l *ledger) record(req *http.Request, next http.RoundTripper) (*http.Respon
 	}
 	return resp, nil
 }
+
+// namespaceOf takes NAME from /api/v1/namespaces/NAME/...
+func namespaceOf(req *http.Request) string { return strings.Split(req.URL.Path, "/")[4] }
 
 // justOne is a store that holds one object.
 type justOne struct {

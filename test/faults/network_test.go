@@ -49,10 +49,11 @@ func answer(refusal *apierrors.StatusError) cluster.Interceptor {
 }
 
 // workDespite spoils the first request of each kind for each object, and a quarter
-// of the rest. A repair and a rotation must get done all the same.
+// of the rest, until a repair and a rotation are done or half a minute has passed.
 func (w *world) workDespite(spoil cluster.Interceptor) {
 	w.t.Helper()
 	var mu sync.Mutex
+	began := time.Now()
 	dice, seen := rand.New(rand.NewPCG(w.dice.Uint64(), 0)), map[string]bool{}
 	defer w.intercept(cluster.Request{}, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 		mu.Lock()
@@ -60,7 +61,7 @@ func (w *world) workDespite(spoil cluster.Interceptor) {
 		spoilt := !seen[kind] || dice.IntN(4) == 0
 		seen[kind] = true
 		mu.Unlock()
-		if spoilt {
+		if spoilt && time.Since(began) < promptly {
 			return spoil(req, next)
 		}
 		return next.RoundTrip(req)

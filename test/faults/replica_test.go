@@ -2,6 +2,7 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func (w *world) start(c configuration) *replica {
 	config, socket, lifetime := filepath.Join(dir, "rotorca.yaml"), filepath.Join(dir, "socket"), w.lifetime+c.extraLife
 	cluster.Must(t, os.WriteFile(config, fmt.Appendf(nil,
 		`{caLifetime: %s, profiles: [{name: %s, role: peer, lifetime: %s, dnsNames: ["%s"], namespaces: [%s]}]}`,
-		3*lifetime, profile, lifetime, strings.Join(c.dnsNames, `", "`), strings.Join(w.tenants(), ", ")), 0o600))
+		cmp.Or(w.caLifetime, 3*lifetime), profile, lifetime, strings.Join(c.dnsNames, `", "`), strings.Join(w.tenants(), ", ")), 0o600))
 	r.Process = cluster.Rotorca(t, "serve", "--kubeconfig", cluster.Kubeconfig(t, r.tap.Proxy(t, w.cluster.Config())),
 		"--name", w.installation.Name, "--namespace", w.installation.Namespace, "--config", config, "--mint", w.minted,
 		"--socket", socket, "--metrics-listen", "127.0.0.1:0", "--lease-duration", "6s", "--log-level", "debug")

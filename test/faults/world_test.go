@@ -35,6 +35,8 @@ type plan struct {
 	seed     uint64
 	replicas int           // 0 means two
 	lifetime time.Duration // of a leaf; 0 means longLife
+	// caLifetime 0 means the least that the leaves allow.
+	caLifetime time.Duration
 	// sabotage, if set, breaks each replica before it starts.
 	sabotage func(*replica)
 }
