@@ -22,8 +22,8 @@ import (
 // -benchtime 1x. The two alternate for five rounds, and each figure is the median.
 //
 // The target for ensure/health, the ratio of their rates, is 0.5, and for
-// api-requests it is none. ca-reads counts the replica's looks at its own CA, which
-// it takes on a timer.
+// api-requests it is none. timer-requests counts those that a replica makes with or
+// without callers: reading its own CA, and resuming a watch.
 //
 // Two settings are not the defaults. The caller's rate limit, though checked, is out
 // of reach, and reviews are cached for the whole run rather than for 30 seconds.
@@ -87,7 +87,17 @@ func BenchmarkWarmEnsure(b *testing.B) {
 		b.ReportMetric(slices.Sorted(slices.Values(values))[rounds/2], unit)
 		b.Logf("%s by round: %.3g", unit, values)
 	}
-	reads := s.tap.Count(cluster.Request{Verb: "get", Namespace: s.installation.Namespace})
-	b.ReportMetric(float64(s.tap.Count(cluster.Request{})-reads), "api-requests")
-	b.ReportMetric(float64(reads), "ca-reads")
+	timed, others := 0, []cluster.Request{}
+	for _, request := range s.tap.Requests(cluster.Request{}) {
+		if request.Verb == "watch" || request.Verb == "get" && request.Namespace == s.installation.Namespace {
+			timed++
+		} else {
+			others = append(others, request)
+		}
+	}
+	b.ReportMetric(float64(len(others)), "api-requests")
+	b.ReportMetric(float64(timed), "timer-requests")
+	if len(others) > 0 {
+		b.Logf("requests: %v", others)
+	}
 }
