@@ -12,20 +12,21 @@ import (
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/secrets"
 	"github.com/rotorca/rotorca/test/internal/cluster"
+	"github.com/rotorca/rotorca/test/internal/figures"
 )
 
 // memory measures `rotorca serve` as leader, by its own metric of resident memory.
 func memory(b *testing.B, rig *rig) {
 	b.Helper()
-	empty, f := cluster.Start(b), figures{}
+	empty, f := cluster.Start(b), figures.Rounds{}
 	for range rounds {
 		alone, idle := serve(b, empty, "idle").settle(b, 0), serve(b, rig.Cluster, "idle").settle(b, 0)
 		small, large := serve(b, rig.Cluster, "small").settle(b, thousand), serve(b, rig.Cluster, "large").settle(b, tenThousand)
-		f.add("MiB/idle", idle)
-		f.add("MiB/for-others", idle-alone)
-		f.add("MiB/1000", small)
-		f.add("MiB/10000", large)
-		f.add("x-memory-each-at-1000", (large-idle)/tenThousand/((small-idle)/thousand))
+		f.Add("MiB/idle", idle)
+		f.Add("MiB/for-others", idle-alone)
+		f.Add("MiB/1000", small)
+		f.Add("MiB/10000", large)
+		f.Add("x-memory-each-at-1000", (large-idle)/tenThousand/((small-idle)/thousand))
 	}
 
 	// Once: the most that it takes while it reissues them all.
@@ -37,8 +38,8 @@ func memory(b *testing.B, rig *rig) {
 	cluster.Must(b, err)
 	s.await(b, `rotorca_issuances_total\{.*reason="Rotated"\}`, tenThousand)
 	s.Stop(b)
-	f.add("MiB/10000-reissuing", s.peak)
-	f.report(b)
+	f.Add("MiB/10000-reissuing", s.peak)
+	f.Report(b)
 }
 
 type server struct {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/test/internal/cluster"
+	"github.com/rotorca/rotorca/test/internal/figures"
 )
 
 const thousand = 1000
 
 func BenchmarkColdMints(b *testing.B) {
-	rig, f := newRig(b, thousand), figures{}
+	rig, f := newRig(b, thousand), figures.Rounds{}
 	for round := range rounds + 1 {
 		r := rig.start(b, cluster.Unique("cold"))
 		own := inParallel(b, thousand, r.ensure)
@@ -23,17 +24,17 @@ func BenchmarkColdMints(b *testing.B) {
 		r.stop()
 		_, bare := rig.createFloor(b, thousand, model)
 		if round > 0 { // the first warms the API server up
-			f.add("of-floor", ratio(bare, own))
-			f.add("mints/s", perSecond(thousand, own))
-			f.add("creates/s", perSecond(thousand, bare))
+			f.Add("of-floor", ratio(bare, own))
+			f.Add("mints/s", perSecond(thousand, own))
+			f.Add("creates/s", perSecond(thousand, bare))
 		}
 	}
-	f.report(b)
+	f.Report(b)
 }
 
 func BenchmarkOneColdMint(b *testing.B) {
 	const samples = 300
-	rig, f := newRig(b, samples+1), figures{}
+	rig, f := newRig(b, samples+1), figures.Rounds{}
 	for range rounds {
 		r, name := rig.start(b, cluster.Unique("one")), cluster.Unique("floor")
 		model := r.model(b)
@@ -46,16 +47,16 @@ func BenchmarkOneColdMint(b *testing.B) {
 			}))
 		}
 		r.stop()
-		f.add("x-floor", ratio(percentile(own, 50), percentile(bare, 50)))
-		f.add("ms/mint", milliseconds(percentile(own, 50)))
-		f.add("ms/create", milliseconds(percentile(bare, 50)))
+		f.Add("x-floor", ratio(figures.Percentile(own, 50), figures.Percentile(bare, 50)))
+		f.Add("ms/mint", milliseconds(figures.Percentile(own, 50)))
+		f.Add("ms/create", milliseconds(figures.Percentile(bare, 50)))
 	}
-	f.report(b)
+	f.Report(b)
 }
 
 func BenchmarkWarmEnsure(b *testing.B) {
 	const gets, ensures = 3000, 1_000_000
-	rig, f := newRig(b, thousand), figures{}
+	rig, f := newRig(b, thousand), figures.Rounds{}
 	r := rig.start(b, "warm")
 	inParallel(b, thousand, r.ensure)
 	name := r.model(b).Name
@@ -65,25 +66,25 @@ func BenchmarkWarmEnsure(b *testing.B) {
 			_, err := rig.bare.Secrets(tenant(i%thousand)).Get(ctx, name, metav1.GetOptions{})
 			return err
 		})
-		f.add("of-floor", perSecond(ensures, own)/perSecond(gets, bare))
-		f.add("ensures/s", perSecond(ensures, own))
-		f.add("gets/s", perSecond(gets, bare))
+		f.Add("of-floor", perSecond(ensures, own)/perSecond(gets, bare))
+		f.Add("ensures/s", perSecond(ensures, own))
+		f.Add("gets/s", perSecond(gets, bare))
 	}
 	r.expectRequests(b, 0, thousand)
-	f.report(b)
+	f.Report(b)
 }
 
 func BenchmarkDistrustNow(b *testing.B) {
-	rig, f := newRig(b, thousand), figures{}
+	rig, f := newRig(b, thousand), figures.Rounds{}
 	r := rig.start(b, "distrust")
 	inParallel(b, thousand, r.ensure)
 	floor, _ := rig.createFloor(b, thousand, r.model(b))
 	for range rounds {
 		own := r.rotate(b, ca.RotateAndDistrustNow, thousand, nil)
 		bare := floor.update(b, r.model(b))
-		f.add("x-floor", ratio(own, bare))
-		f.add("s/distrust", own.Seconds())
-		f.add("s/updates", bare.Seconds())
+		f.Add("x-floor", ratio(own, bare))
+		f.Add("s/distrust", own.Seconds())
+		f.Add("s/updates", bare.Seconds())
 	}
-	f.report(b)
+	f.Report(b)
 }

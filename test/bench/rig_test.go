@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -133,25 +132,6 @@ func (r *rig) metered() (*rest.Config, meter) {
 	config, m := r.Config(), meter{tenants: &atomic.Int64{}, writes: &atomic.Int64{}}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return meter{next, m.tenants, m.writes} })
 	return config, m
-}
-
-// figures holds each round's value of each metric.
-type figures map[string][]float64
-
-func (f figures) add(unit string, value float64) { f[unit] = append(f[unit], value) }
-
-// report gives the medians to the benchmark, and logs the rounds.
-func (f figures) report(b *testing.B) {
-	b.Helper()
-	b.ReportMetric(0, "ns/op")
-	for unit, values := range f {
-		b.ReportMetric(percentile(values, 50), unit)
-		b.Logf("%s by round: %.3g", unit, values)
-	}
-}
-
-func percentile[T float64 | time.Duration](values []T, p int) T {
-	return slices.Sorted(slices.Values(values))[len(values)*p/100]
 }
 
 func ratio(a, b time.Duration) float64 { return a.Seconds() / b.Seconds() }

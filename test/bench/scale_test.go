@@ -10,6 +10,7 @@ import (
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/test/internal/cluster"
+	"github.com/rotorca/rotorca/test/internal/figures"
 )
 
 const (
@@ -38,7 +39,7 @@ func BenchmarkTenThousand(b *testing.B) {
 
 func restart(b *testing.B, rig *rig) {
 	b.Helper()
-	f := figures{}
+	f := figures.Rounds{}
 	for range rounds {
 		began := time.Now()
 		r := rig.start(b, "large")
@@ -52,11 +53,11 @@ func restart(b *testing.B, rig *rig) {
 			_, err := rig.bare.Secrets("").List(b.Context(), metav1.ListOptions{FieldSelector: "metadata.name=large-runner"})
 			return err
 		})
-		f.add("x-floor", ratio(own, bare))
-		f.add("ms/ready", milliseconds(own))
-		f.add("ms/list", milliseconds(bare))
+		f.Add("x-floor", ratio(own, bare))
+		f.Add("ms/ready", milliseconds(own))
+		f.Add("ms/list", milliseconds(bare))
 	}
-	f.report(b)
+	f.Report(b)
 }
 
 // settled starts a replica whose Secrets have been judged and hold no bridge.
@@ -73,22 +74,22 @@ func (r *rig) settled(b *testing.B, name string, n int) *replica {
 // reissue rotates five times running, so the Secrets grow from one bridge to five.
 func reissue(b *testing.B, rig *rig, floor *floor) {
 	b.Helper()
-	small, large, f := rig.settled(b, "small", thousand), rig.settled(b, "large", tenThousand), figures{}
+	small, large, f := rig.settled(b, "small", thousand), rig.settled(b, "large", tenThousand), figures.Rounds{}
 	for range rounds {
 		few := small.rotate(b, ca.Rotate, thousand, nil)
 		own := large.rotate(b, ca.Rotate, tenThousand, nil)
 		bare := floor.update(b, large.model(b))
-		f.add("of-floor", ratio(bare, own))
-		f.add("reissues/s", perSecond(tenThousand, own))
-		f.add("updates/s", perSecond(tenThousand, bare))
-		f.add("x-time-each-at-1000", ratio(own/tenThousand, few/thousand))
+		f.Add("of-floor", ratio(bare, own))
+		f.Add("reissues/s", perSecond(tenThousand, own))
+		f.Add("updates/s", perSecond(tenThousand, bare))
+		f.Add("x-time-each-at-1000", ratio(own/tenThousand, few/thousand))
 	}
-	f.report(b)
+	f.Report(b)
 }
 
 func triggerDuringReissue(b *testing.B, rig *rig) {
 	b.Helper()
-	r, f := rig.settled(b, "large", tenThousand), figures{}
+	r, f := rig.settled(b, "large", tenThousand), figures.Rounds{}
 	// One trigger at a time, 10 ms apart, until the spare namespaces run out or done closes.
 	triggers := func(done <-chan struct{}) (latencies []time.Duration) {
 		for i := tenThousand; i < tenThousand+spare; i++ {
@@ -118,10 +119,10 @@ func triggerDuringReissue(b *testing.B, rig *rig) {
 		if len(busy) < 100 {
 			b.Fatalf("only %d triggers fell within the reissue, too few for a p99", len(busy))
 		}
-		f.add("x-idle", ratio(percentile(busy, 99), percentile(idle, 99)))
-		f.add("ms/p99-busy", milliseconds(percentile(busy, 99)))
-		f.add("ms/p99-idle", milliseconds(percentile(idle, 99)))
+		f.Add("x-idle", ratio(figures.Percentile(busy, 99), figures.Percentile(idle, 99)))
+		f.Add("ms/p99-busy", milliseconds(figures.Percentile(busy, 99)))
+		f.Add("ms/p99-idle", milliseconds(figures.Percentile(idle, 99)))
 	}
 	cluster.Must(b, r.Check(nil))
-	f.report(b)
+	f.Report(b)
 }

@@ -3,7 +3,6 @@ package service_test
 import (
 	"context"
 	"math"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/test/internal/cluster"
+	"github.com/rotorca/rotorca/test/internal/figures"
 )
 
 // BenchmarkWarmEnsure compares a warm remote Ensure over TCP with a health check on
@@ -75,18 +75,14 @@ func BenchmarkWarmEnsure(b *testing.B) {
 	rate(callsEach/10, check)
 
 	s.tap.Reset()
-	figures := map[string][]float64{}
+	f := figures.Rounds{}
 	for range rounds {
 		ensures, checks := rate(callsEach, ask), rate(callsEach, check)
-		for unit, value := range map[string]float64{"ensure/health": ensures / checks, "ensures/s": ensures, "checks/s": checks} {
-			figures[unit] = append(figures[unit], value)
-		}
+		f.Add("ensure/health", ensures/checks)
+		f.Add("ensures/s", ensures)
+		f.Add("checks/s", checks)
 	}
-	b.ReportMetric(0, "ns/op")
-	for unit, values := range figures {
-		b.ReportMetric(slices.Sorted(slices.Values(values))[rounds/2], unit)
-		b.Logf("%s by round: %.3g", unit, values)
-	}
+	f.Report(b)
 	timed, others := 0, []cluster.Request{}
 	for _, request := range s.tap.Requests(cluster.Request{}) {
 		if request.Verb == "watch" || request.Verb == "get" && request.Namespace == s.installation.Namespace {

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/rotorca/rotorca/test/internal/cluster"
+	"github.com/rotorca/rotorca/test/internal/figures"
 )
 
 // admissionRequests returns the replica's requests, but for those that it makes
@@ -63,18 +64,14 @@ func BenchmarkAdmit(b *testing.B) {
 		microseconds(calls/10, nothing)
 
 		r.Tap.Reset()
-		figures := map[string][]float64{}
+		f := figures.Rounds{}
 		for range rounds {
 			ours, floor := microseconds(calls, inject), microseconds(calls, nothing)
-			for unit, value := range map[string]float64{"inject/nothing": ours / floor, "inject-µs": ours, "nothing-µs": floor} {
-				figures[unit] = append(figures[unit], value)
-			}
+			f.Add("inject/nothing", ours/floor)
+			f.Add("inject-µs", ours)
+			f.Add("nothing-µs", floor)
 		}
-		b.ReportMetric(0, "ns/op")
-		for unit, values := range figures {
-			b.ReportMetric(slices.Sorted(slices.Values(values))[rounds/2], unit)
-			b.Logf("%s by round: %.3g", unit, values)
-		}
+		f.Report(b)
 		b.ReportMetric(float64(len(s.admissionRequests(r))), "api-requests")
 	}
 
