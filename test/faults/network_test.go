@@ -86,6 +86,7 @@ func stallWatches(w *world) {
 // from a version that the API server has long forgotten.
 func expireWatches(w *world) {
 	cut := w.stall()
+	w.audit() // which forgets the requests so far
 	w.remove(w.secret(w.idle))
 	w.request(ca.Rotate)
 	time.Sleep(time.Second) // a watch that ends sooner is not resumed at all
@@ -99,7 +100,12 @@ func expireWatches(w *world) {
 	cut()
 	w.within(promptly, w.settled)
 	for _, r := range w.running {
-		r.AwaitOutput(w.t, "too old resource version")
+		cluster.Eventually(w.t, func() error {
+			if r.tap.Count(cluster.Request{Verb: "list", Name: w.secret("").Name}) == 0 {
+				return fmt.Errorf("%s has not had to list again", r)
+			}
+			return nil
+		})
 	}
 }
 
