@@ -117,10 +117,13 @@ func TestExpiredClientIsRefusedOnAnOpenConnection(t *testing.T) {
 		ca := testpki.NewCA()
 		r := p.serveInMemory(t, using(issue(t, ca, runnerA)))
 		call := r.dial(t, plain(issueFor(t, ca, operatorA, lifetime)))
+		explained := r.dial(t, using(issueFor(t, ca, operatorA, lifetime), named))
 		must(t, call.try())
+		must(t, explained.try())
 		time.Sleep(lifetime + time.Second)
+		wantError(t, explained.try(), "expired")
 		// A client without mtls may lose the reason to a failed write.
-		if err := call.try(); err == nil || r.served.Load() != 1 {
+		if err := call.try(); err == nil || r.served.Load() != 2 {
 			t.Errorf("%d calls were served, and the last ended with %v", r.served.Load(), err)
 		}
 	})

@@ -108,9 +108,11 @@ func TestFailureNamesItsLayer(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		r := p.serve(t, using(issue(t, ca, runnerA)))
 		// A refusal races with the client's first write, so one try proves little.
-		for range 10 {
-			wantError(t, r.dial(t, using(issue(t, stranger, operatorA), named)).try(), "TLS failed: the server refused", "unknown certificate authority")
-			wantError(t, r.dial(t, using(issueFor(t, ca, operatorA, -time.Minute), named)).try(), "TLS failed: the server refused", "expired")
+		for _, r := range []*runner{r, p.serveInMemory(t, using(issue(t, ca, runnerA)))} {
+			for range 10 {
+				wantError(t, r.dial(t, using(issue(t, stranger, operatorA), named)).try(), "TLS failed: the server refused", "unknown certificate authority")
+				wantError(t, r.dial(t, using(issueFor(t, ca, operatorA, -time.Minute), named)).try(), "TLS failed: the server refused", "expired")
+			}
 		}
 		wantError(t, r.dial(t, using(issue(t, testpki.NewCA(), operatorA), named)).try(), "TLS failed", "signed by unknown authority")
 

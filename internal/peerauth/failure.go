@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync/atomic"
 )
@@ -88,8 +89,15 @@ func (c *ClientConn) Read(p []byte) (int, error) {
 
 func (c *ClientConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
-	if op, ok := errors.AsType[*net.OpError](err); ok && !op.Timeout() && c.undecided.Load() > 0 {
+	if hungUp(err) && c.undecided.Load() > 0 {
 		return len(p), nil
 	}
 	return n, err
+}
+
+// hungUp reports whether a write's error means that reads will end too. A
+// dialer that tunnels gives a pipe, whose error is not a socket's.
+func hungUp(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && !op.Timeout() || errors.Is(err, io.ErrClosedPipe)
 }
