@@ -3,6 +3,7 @@ package mtls_test
 import (
 	"fmt"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,8 +15,10 @@ import (
 
 // BenchmarkHandshake reports the rate of full mutual handshakes as a share of
 // the rate of a static crypto/tls configuration with the same chains. The two
-// take turns, so that a noisy machine slows both.
+// take turns, so that a noisy machine slows both. It times its own rounds and
+// reports their median, so run it with -benchtime 1x.
 func BenchmarkHandshake(b *testing.B) {
+	const rounds, perRound, warmUp = 5, 400, 20
 	for _, bridges := range []int{0, 1, 6} {
 		b.Run(fmt.Sprintf("bridges=%d", bridges), func(b *testing.B) {
 			ca := testpki.NewCA()
@@ -28,13 +31,24 @@ func BenchmarkHandshake(b *testing.B) {
 			staticServer, staticClient := credentials.NewTLS(config), credentials.NewTLS(staticConfig(operator))
 			server, client := mtls.ServerCredentials(hold(runner)), mtls.ClientCredentials(hold(operator))
 
-			var static, reloading time.Duration
-			for b.Loop() {
-				static += timeHandshake(b, staticServer, staticClient)
-				reloading += timeHandshake(b, server, client)
+			round := func(handshakes int) (static, reloading time.Duration) {
+				for range handshakes {
+					static += timeHandshake(b, staticServer, staticClient)
+					reloading += timeHandshake(b, server, client)
+				}
+				return static, reloading
 			}
-			b.ReportMetric(float64(reloading.Nanoseconds())/float64(b.N), "ns/op")
-			b.ReportMetric(static.Seconds()/reloading.Seconds(), "of-static")
+			round(warmUp)
+			var ratios, each []float64
+			for range rounds {
+				static, reloading := round(perRound)
+				ratios = append(ratios, static.Seconds()/reloading.Seconds())
+				each = append(each, float64(reloading.Nanoseconds())/perRound)
+			}
+			slices.Sort(ratios)
+			slices.Sort(each)
+			b.ReportMetric(each[rounds/2], "ns/op")
+			b.ReportMetric(ratios[rounds/2], "of-static")
 		})
 	}
 }
