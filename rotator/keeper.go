@@ -254,6 +254,11 @@ func (k *keeper) mirror(ctx context.Context, old stored) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", api.ErrCAUnusable, err)
 	}
+	if was, is := old.state, k.held.state; was == nil || was.Authority.Epoch != is.Authority.Epoch {
+		obj.SetChangedAt(time.Time{})
+	} else if was.Revision != is.Revision {
+		obj.SetChangedAt(k.now())
+	}
 	if old.obj == nil || !old.obj.SameData(obj.Data) || !k.installation.Owns(old.obj) {
 		_, err = k.store.Put(ctx, obj)
 	}

@@ -3,6 +3,7 @@ package secrets
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ const (
 
 	ownerAnnotation    = "rotorca.io/owner"
 	releasedAnnotation = "rotorca.io/released"
+	changedAnnotation  = "rotorca.io/changed"
 
 	caSuffix    = "ca"
 	trustSuffix = "trust"
@@ -83,6 +85,23 @@ func (o *Object) AsReleased() *Object {
 	o.DeepCopyInto(&marked.ObjectMeta)
 	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, releasedAnnotation, "true")
 	return &marked
+}
+
+// ChangedAt returns when the trust ConfigMap took a routine change, which the
+// tenants' Secrets may still be catching up with. It is zero if there has been
+// none, or if the latest was the end of a distrust.
+func (o *Object) ChangedAt() time.Time {
+	at, _ := time.Parse(time.RFC3339Nano, o.Annotations[changedAnnotation]) // zero if it is not a time
+	return at
+}
+
+// SetChangedAt sets what ChangedAt returns.
+func (o *Object) SetChangedAt(at time.Time) {
+	if at.IsZero() {
+		delete(o.Annotations, changedAnnotation)
+		return
+	}
+	metav1.SetMetaDataAnnotation(&o.ObjectMeta, changedAnnotation, at.UTC().Format(time.RFC3339Nano))
 }
 
 func validateLabel(what, value string) error {

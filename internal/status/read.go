@@ -31,6 +31,8 @@ type Reader struct {
 // A view is everything that a Reader could see.
 type view struct {
 	state *secrets.State
+	// changedAt is when the state last took a routine change, or zero.
+	changedAt time.Time
 	// secrets are those with the name of one of the state's profiles.
 	secrets map[secrets.Ref]*secrets.Object
 	// labelled is the metadata of every Secret that is labelled as rotorca's.
@@ -47,7 +49,7 @@ type view struct {
 
 // Read returns the installation's report.
 func (r Reader) Read(ctx context.Context) (*Report, error) {
-	state, err := r.State(ctx)
+	state, changedAt, err := r.readState(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +60,8 @@ func (r Reader) Read(ctx context.Context) (*Report, error) {
 		if err != nil {
 			return nil, err
 		}
-		if state, err = r.State(ctx); err != nil {
+		v.changedAt = changedAt
+		if state, changedAt, err = r.readState(ctx); err != nil {
 			return nil, err
 		}
 		if state.Revision == v.state.Revision || attempt == attempts {
@@ -69,12 +72,20 @@ func (r Reader) Read(ctx context.Context) (*Report, error) {
 
 // State returns the public copy of the installation's state.
 func (r Reader) State(ctx context.Context) (*secrets.State, error) {
-	ref := r.Installation.TrustConfigMap()
-	state, _, err := r.Installation.Read(ctx, r.Store, ref)
-	if errors.Is(err, secrets.ErrNotFound) || errors.Is(err, api.ErrNamespaceNotFound) {
-		return nil, fmt.Errorf("installation %s is not there (%s is missing or empty): check --name and --namespace, or start it with 'rotorca serve'", r.Installation, ref)
-	}
+	state, _, err := r.readState(ctx)
 	return state, err
+}
+
+func (r Reader) readState(ctx context.Context) (state *secrets.State, changedAt time.Time, err error) {
+	ref := r.Installation.TrustConfigMap()
+	state, obj, err := r.Installation.Read(ctx, r.Store, ref)
+	if errors.Is(err, secrets.ErrNotFound) || errors.Is(err, api.ErrNamespaceNotFound) {
+		return nil, time.Time{}, fmt.Errorf("installation %s is not there (%s is missing or empty): check --name and --namespace, or start it with 'rotorca serve'", r.Installation, ref)
+	}
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	return state, obj.ChangedAt(), nil
 }
 
 func (r Reader) gather(ctx context.Context, state *secrets.State) (*view, error) {

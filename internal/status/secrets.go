@@ -45,7 +45,7 @@ func (v *view) assessSecrets(now time.Time) (managed, orphans []Secret) {
 			orphans = append(orphans, v.orphan(obj, "its profile has been removed"))
 		}
 	}
-	managed = append(managed, v.missing(failures)...)
+	managed = append(managed, v.missing(failures, now)...)
 
 	byName := func(a, b Secret) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
@@ -85,8 +85,11 @@ func (v *view) examine(obj *secrets.Object, p secrets.Profile, failure Warning, 
 		s.Healthy = now.Sub(rotated) <= grace(p.Lifetime) && s.Generation+1 == a.Signing().Number && a.Distrust.Before == 0
 	case ca.TrustChanged:
 		s.State, s.Reason = Outdated, "its ca.crt is not the current bundle"
+		// A retirement only takes roots off the front. Anything else is an edit.
+		s.Healthy = v.catchingUp(p, now) && bytes.HasSuffix(obj.Data[corev1.ServiceAccountRootCAKey], v.state.Bundle())
 	case ca.ProfileChanged:
 		s.State, s.Reason = Outdated, "not reissued since its profile changed"
+		s.Healthy = v.catchingUp(p, now)
 	case ca.Untrusted:
 		s.State, s.Reason = Damaged, "no trusted generation signed it, so peers refuse it"
 	default:
@@ -96,6 +99,12 @@ func (v *view) examine(obj *secrets.Object, p secrets.Profile, failure Warning, 
 		s.Healthy = false
 	}
 	return s
+}
+
+// catchingUp reports whether the leader may still be applying the latest change
+// of the state to a profile's Secrets.
+func (v *view) catchingUp(p secrets.Profile, now time.Time) bool {
+	return now.Sub(v.changedAt).Abs() <= grace(p.Lifetime)
 }
 
 func signerOf(a ca.Authority, obj *secrets.Object) uint64 {
@@ -154,7 +163,7 @@ func (v *view) orphan(obj *secrets.Object, reason string) Secret {
 
 // missing returns the Secrets that an eager profile calls for, or that a replica
 // has lately failed to create. A namespace that is gone or going needs none.
-func (v *view) missing(failures map[secrets.Ref]Warning) []Secret {
+func (v *view) missing(failures map[secrets.Ref]Warning, now time.Time) []Secret {
 	wanted := map[secrets.Ref]string{}
 	for ref := range failures {
 		wanted[ref] = "it could not be created"
@@ -181,7 +190,10 @@ func (v *view) missing(failures map[secrets.Ref]Warning) []Secret {
 		case v.namespaces != nil && (namespace == nil || namespace.DeletionTimestamp != nil):
 		case failure.Reason == string(api.ErrNamespaceNotFound), failure.Reason == string(api.ErrNamespaceTerminating):
 		default:
-			all = append(all, Secret{Namespace: ref.Namespace, Name: ref.Name, Profile: p.Name, State: Missing, Reason: reason, LastError: failure.Message})
+			all = append(all, Secret{
+				Namespace: ref.Namespace, Name: ref.Name, Profile: p.Name, State: Missing, Reason: reason, LastError: failure.Message,
+				Healthy: failure == Warning{} && v.catchingUp(p, now),
+			})
 		}
 	}
 	return all

@@ -125,6 +125,39 @@ func TestEachStateOfASecret(t *testing.T) {
 	}
 }
 
+func TestGraceAfterARoutineChange(t *testing.T) {
+	changed := born.Add(7*day + time.Hour)
+	for name, c := range map[string]struct {
+		change func(*world, *secrets.Object)
+		state  State
+		graced bool
+	}{
+		"retirement":      {func(w *world, _ *secrets.Object) { w.step(changed) }, Outdated, true},
+		"profile":         {func(w *world, _ *secrets.Object) { w.state.Profiles[0].KeyType = ca.P384 }, Outdated, true},
+		"eager namespace": {func(w *world, o *secrets.Object) { delete(w.secrets, o.Ref()) }, Missing, true},
+		"edited bundle":   {func(_ *world, o *secrets.Object) { o.Data["ca.crt"] = nil }, Outdated, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, secrets.Profile{Eager: true, Namespaces: []string{"a"}})
+			w.rotate(ca.Rotate, born)
+			obj := w.mint("a", changed.Add(-time.Hour))
+			c.change(w, obj)
+			check := func(when string, after time.Duration, healthy bool) {
+				t.Helper()
+				if s := w.report(changed.Add(after)).Secrets[0]; s.State != c.state || s.Healthy != healthy {
+					t.Errorf("%s: got %+v", when, s)
+				}
+			}
+			check("with no change on record", time.Minute, false)
+			w.changedAt = changed
+			check("within the grace", time.Minute, c.graced)
+			check("after the grace", 6*time.Minute, false)
+			w.warn(obj.Ref(), "Forbidden", changed)
+			check("after a failed write", time.Minute, false)
+		})
+	}
+}
+
 func names(all []Secret) (out []string) {
 	for _, s := range all {
 		out = append(out, fmt.Sprintf("%s/%s %s", s.Namespace, s.Name, s.State))
