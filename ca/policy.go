@@ -3,6 +3,8 @@ package ca
 import (
 	"fmt"
 	"time"
+
+	"github.com/rotorca/rotorca/internal/duration"
 )
 
 // The bounds on lifetimes. The upper ones keep all arithmetic far from overflow.
@@ -32,9 +34,9 @@ func (p Policy) Validate() error {
 	switch {
 	case p.Lifetime < 3*p.LongestLeaf:
 		return fmt.Errorf("CA lifetime %s is under three times the longest leaf lifetime, %s: raise it to %s or shorten the leaves",
-			p.Lifetime, p.LongestLeaf, 3*p.LongestLeaf)
+			duration.Format(p.Lifetime), duration.Format(p.LongestLeaf), duration.Format(3*p.LongestLeaf))
 	case p.Lifetime > maxLifetime:
-		return fmt.Errorf("CA lifetime %s is over the limit of 30 years", p.Lifetime)
+		return fmt.Errorf("CA lifetime %s is over the limit of 30 years", duration.Format(p.Lifetime))
 	}
 	return nil
 }
@@ -45,7 +47,7 @@ func ValidateLeafLifetime(lifetime time.Duration) error {
 	case lifetime < minLeafLifetime:
 		return fmt.Errorf("leaf lifetime %s is under the minimum of %s", lifetime, minLeafLifetime)
 	case lifetime > maxLeafLifetime:
-		return fmt.Errorf("leaf lifetime %s is over the limit of 10 years", lifetime)
+		return fmt.Errorf("leaf lifetime %s is over the limit of 10 years", duration.Format(lifetime))
 	case lifetime%time.Second != 0:
 		return fmt.Errorf("leaf lifetime %s is not a whole number of seconds, as X.509 needs", lifetime)
 	}

@@ -17,7 +17,7 @@ func TestConfigErrorsNameTheirCause(t *testing.T) {
 		`installation name "My_Operator"`: {Name: "My_Operator"},
 		`installation namespace "../etc"`: {Namespace: "../etc"},
 		`trust domain`:                    {TrustDomain: "spiffe://example.org"},
-		`CA lifetime 1h0m0s is under`:     {CALifetime: time.Hour},
+		`CA lifetime 1h is under`:         {CALifetime: time.Hour},
 		`profile "ca"`:                    {Profiles: []rotator.Profile{{Name: "ca"}}},
 		`write limit -1`:                  {WriteLimit: -1},
 		`write limit NaN`:                 {WriteLimit: math.NaN()},
