@@ -18,7 +18,7 @@ import (
 // take turns, so that a noisy machine slows both. It times its own rounds and
 // reports their median, so run it with -benchtime 1x.
 func BenchmarkHandshake(b *testing.B) {
-	const rounds, perRound, warmUp = 5, 400, 20
+	const rounds, perRound, warmUp = 5, 250, 20
 	for _, bridges := range []int{0, 1, 6} {
 		b.Run(fmt.Sprintf("bridges=%d", bridges), func(b *testing.B) {
 			ca := testpki.NewCA()
