@@ -3,7 +3,9 @@
 # Thresholds come from the lifetimes that rotorca exports, so the rules need no
 # tuning. As it stands the file covers every installation; the chart narrows
 # each installation!="" to its own. Leader-only series are aggregated with min
-# or max, because two leaders' series can overlap for a scrape.
+# or max, because two leaders' series can overlap for a scrape. Dates are
+# compared with the time of their scrape and not with time(), or a healthy
+# short-lived certificate would seem to run out between two scrapes.
 groups:
   - name: rotorca
     rules:
@@ -66,8 +68,10 @@ groups:
       # A healthy leaf is renewed with at least a third of its life left.
       - alert: RotorcaCertificateExpiring
         expr: |
-          min by (installation, profile) (rotorca_profile_earliest_expiration_timestamp_seconds{installation!=""}) - time()
-            < min by (installation, profile) (rotorca_profile_lifetime_seconds{installation!=""}) / 4
+          min by (installation, profile) (
+            rotorca_profile_earliest_expiration_timestamp_seconds{installation!=""}
+              - timestamp(rotorca_profile_earliest_expiration_timestamp_seconds{installation!=""})
+          ) < min by (installation, profile) (rotorca_profile_lifetime_seconds{installation!=""}) / 4
         for: 1m
         labels:
           severity: critical
@@ -86,8 +90,10 @@ groups:
 
       - alert: RotorcaRotationOverdue
         expr: |
-          time() - max by (installation) (rotorca_ca_next_rotation_timestamp_seconds{installation!=""})
-            > clamp_max(max by (installation) (rotorca_ca_lifetime_seconds{installation!=""}) / 100, 900)
+          min by (installation) (
+            timestamp(rotorca_ca_next_rotation_timestamp_seconds{installation!=""})
+              - rotorca_ca_next_rotation_timestamp_seconds{installation!=""}
+          ) > clamp_max(max by (installation) (rotorca_ca_lifetime_seconds{installation!=""}) / 100, 900)
         for: 1m
         labels:
           severity: warning
@@ -100,11 +106,13 @@ groups:
       - alert: RotorcaCAExpiring
         expr: |
           max by (installation) (
-            rotorca_ca_expiration_timestamp_seconds{installation!=""}
+            (rotorca_ca_expiration_timestamp_seconds{installation!=""} - timestamp(rotorca_ca_expiration_timestamp_seconds{installation!=""}))
               and on (installation, generation)
             count_values by (installation) ("generation", max by (installation) (rotorca_ca_signing_generation{installation!=""}))
-          ) - time()
-            < time() - max by (installation) (rotorca_ca_next_rotation_timestamp_seconds{installation!=""})
+          ) < min by (installation) (
+            timestamp(rotorca_ca_next_rotation_timestamp_seconds{installation!=""})
+              - rotorca_ca_next_rotation_timestamp_seconds{installation!=""}
+          )
         for: 1m
         labels:
           severity: critical
@@ -115,7 +123,8 @@ groups:
       # rotorca's own certificates have the shortest profile's lifetime.
       - alert: RotorcaServingCertificateExpiring
         expr: |
-          rotorca_serving_certificate_expiration_timestamp_seconds{installation!=""} - time()
+          rotorca_serving_certificate_expiration_timestamp_seconds{installation!=""}
+            - timestamp(rotorca_serving_certificate_expiration_timestamp_seconds{installation!=""})
             < on (installation) group_left min by (installation) (rotorca_profile_lifetime_seconds{installation!=""}) / 4
         for: 1m
         labels:

@@ -172,3 +172,45 @@ tests:
             exp_annotations:
               summary: The shared service is failing requests.
               description: 10% of the requests to a/bad fail through no fault of the caller.
+
+  # Each scrape finds two-minute leaves with a third of their life left, and a
+  # six-minute root ten seconds from its rotation. The rules run four minutes later.
+  - name: an old sample is no fault under short lifetimes
+    interval: 5m
+    input_series:
+      - {series: 'rotorca_profile_lifetime_seconds{installation="a/good", profile="p"}', values: 120x2}
+      - {series: 'rotorca_profile_earliest_expiration_timestamp_seconds{installation="a/good", profile="p"}', values: 40+300x2}
+      - {series: 'rotorca_serving_certificate_expiration_timestamp_seconds{installation="a/good", instance="1", server="grpc"}', values: 40+300x2}
+      - {series: 'rotorca_ca_lifetime_seconds{installation="a/good"}', values: 360x2}
+      - {series: 'rotorca_ca_signing_generation{installation="a/good"}', values: 1x2}
+      - {series: 'rotorca_ca_next_rotation_timestamp_seconds{installation="a/good"}', values: 10+300x2}
+      - {series: 'rotorca_ca_expiration_timestamp_seconds{installation="a/good", generation="1"}', values: 130+300x2}
+    alert_rule_test:
+      - {alertname: RotorcaCertificateExpiring, eval_time: 4m}
+      - {alertname: RotorcaServingCertificateExpiring, eval_time: 4m}
+      - {alertname: RotorcaRotationOverdue, eval_time: 4m}
+      - {alertname: RotorcaCAExpiring, eval_time: 4m}
+
+  # Stuck since time zero: the leaf has 42 hours left at 5m, the rotation is 15
+  # minutes late at 15m, and the root of a/worse has 15 days left at 5m.
+  - name: the thresholds under the default lifetimes
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_profile_lifetime_seconds{installation="a/bad", profile="p"}', values: 604800x20}
+      - {series: 'rotorca_profile_earliest_expiration_timestamp_seconds{installation="a/bad", profile="p"}', values: 151500x20}
+      - {series: 'rotorca_ca_lifetime_seconds{installation="a/bad"}', values: 7776000x20}
+      - {series: 'rotorca_ca_next_rotation_timestamp_seconds{installation="a/bad"}', values: 0x20}
+      - {series: 'rotorca_ca_signing_generation{installation="a/worse"}', values: 1x20}
+      - {series: 'rotorca_ca_next_rotation_timestamp_seconds{installation="a/worse"}', values: -1295700+0x20}
+      - {series: 'rotorca_ca_expiration_timestamp_seconds{installation="a/worse", generation="1"}', values: 1296300x20}
+    promql_expr_test:
+      - {expr: 'count by (alertname) (ALERTS{installation!=""})', eval_time: 5m}
+      - expr: count by (alertname) (ALERTS{installation!=""})
+        eval_time: 6m
+        exp_samples: &expiring
+          - {labels: '{alertname="RotorcaCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="RotorcaCAExpiring"}', value: 1}
+      - {expr: 'count by (alertname) (ALERTS{installation!=""})', eval_time: 15m, exp_samples: *expiring}
+      - expr: count(ALERTS{alertname="RotorcaRotationOverdue"})
+        eval_time: 16m
+        exp_samples: [{labels: "{}", value: 1}]
