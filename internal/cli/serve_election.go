@@ -62,7 +62,7 @@ func (e *election) add(p *process) error {
 
 	p.run(func(ctx context.Context) error {
 		for ctx.Err() == nil {
-			elector.Run(ctx)
+			elector.Run(withElectionLog(ctx, p.log))
 		}
 		return nil
 	})
