@@ -11,7 +11,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
 STAMP := -ldflags '-s -w -X github.com/rotorca/rotorca/internal/cli.version=$(VERSION)'
 PACK := dist/bin/image -archives dist
 
-.PHONY: image dist test-image FORCE
+.PHONY: image dist test-image lint-image FORCE
 
 image: dist/bin/image $(ARCHES:%=dist/bin/linux/%/rotorca) ## Build image archives; with IMAGE=REPOSITORY PUSH=1, push too
 	$(PACK) $(if $(filter-out 0 false no,$(PUSH)),-push) '$(IMAGE):$(TAG)' $(filter %/rotorca,$^)
@@ -29,9 +29,16 @@ dist: $(PLATFORMS:%=dist/bin/%/rotorca) ## Build the binaries and the packaged c
 dist/bin/image: FORCE
 	$(STATIC) go -C hack/image build -o ../../$@ .
 
+# ./... stops at a module's edge, so a run over everything has to name the packer.
+ifeq ($(PKGS),./...)
 test: test-image
+lint: lint-image
+endif
 test-image:
 	go -C hack/image test -race ./...
+lint-image:
+	@hack/tools.sh golangci-lint
+	cd hack/image && golangci-lint run ./...
 
 # The stem is OS/ARCH. Go decides what is up to date.
 dist/bin/%/rotorca: FORCE
