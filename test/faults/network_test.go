@@ -41,10 +41,14 @@ func answer(refusal *apierrors.StatusError) cluster.Interceptor {
 	status.APIVersion, status.Kind = "v1", "Status"
 	return func(req *http.Request, _ http.RoundTripper) (*http.Response, error) {
 		body, err := json.Marshal(status)
-		return &http.Response{
-			StatusCode: int(status.Code), Request: req,
-			Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(bytes.NewReader(body)),
-		}, err
+		return respond(req, int(status.Code), body), err
+	}
+}
+
+func respond(req *http.Request, status int, body []byte) *http.Response {
+	return &http.Response{
+		StatusCode: status, Request: req,
+		Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(bytes.NewReader(body)),
 	}
 }
 
@@ -82,20 +86,18 @@ func stallWatches(w *world) {
 	w.within(35*time.Second+promptly, w.settled)
 }
 
-// expireWatches has the replicas miss a deletion and a request, and then resume
-// from a version that the API server has long forgotten.
+// expireWatches has the replicas miss a deletion and a request, and then tells
+// them that the version to resume from is forgotten. A young API server forgets none.
 func expireWatches(w *world) {
 	cut := w.stall()
 	w.audit() // which forgets the requests so far
 	w.remove(w.secret(w.idle))
 	w.request(ca.Rotate)
 	time.Sleep(time.Second) // a watch that ends sooner is not resumed at all
-	defer w.intercept(anyWatch, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-		req = req.Clone(req.Context())
-		query := req.URL.Query()
-		query.Set("resourceVersion", "1")
-		req.URL.RawQuery = query.Encode()
-		return next.RoundTrip(req)
+	defer w.intercept(anyWatch, func(req *http.Request, _ http.RoundTripper) (*http.Response, error) {
+		const event = `{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "status": "Failure",
+			"reason": "Expired", "code": 410, "message": "too old resource version"}}`
+		return respond(req, http.StatusOK, []byte(event)), nil
 	})()
 	cut()
 	w.within(promptly, w.settled)
