@@ -106,7 +106,7 @@ func (e *entry) serviceable(t *terms, p Profile, minValidity time.Duration, now 
 	v := e.judge(t, p)
 	return v.soundUnder != nil && v.Cause != ca.ProfileChanged && v.NotAfter.Sub(now) > minValidity &&
 		t.trusts(v.soundUnder.signer()) && t.state.Authority.Epoch == v.soundUnder.state.Authority.Epoch &&
-		t.state.Settings.Equal(v.soundUnder.state.Settings)
+		t.state.Settings.Equal(v.soundUnder.state.Settings) //nolint:staticcheck // State.Equal would read as comparing more.
 }
 
 // routine reports whether a cause arises by itself. Any other shows that

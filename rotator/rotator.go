@@ -130,7 +130,7 @@ func (r *Rotator) Start(ctx context.Context) error {
 	resign, err := dir.Campaign(ctx, r.installation)
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // stopped while it waited its turn
+			return nil // stopped while it waited its turn
 		}
 		return err
 	}

@@ -54,7 +54,7 @@ func (e *edition) next(state *secrets.State) *edition {
 	public := *state
 	public.Authority.Key = nil
 	next := &edition{state: state, public: &public, terms: e.terms, changed: make(chan struct{})}
-	if e.state == nil || !e.state.Settings.Equal(state.Settings) || !bytes.Equal(e.state.Bundle(), state.Bundle()) {
+	if e.state == nil || !e.state.Settings.Equal(state.Settings) || !bytes.Equal(e.state.Bundle(), state.Bundle()) { //nolint:staticcheck // State.Equal would read as comparing more.
 		next.terms = &terms{state: &public, since: time.Now()}
 	}
 	return next
