@@ -22,7 +22,6 @@ kubectl         kubernetes-client=1.34.3  envtest
 helm            kubernetes-helm=4.2.0     go helm.sh/helm/v4/cmd/helm@v4.2.0
 golangci-lint   golangci-lint=2.12.2      go github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 buf             buf=1.66.0                go github.com/bufbuild/buf/cmd/buf@v1.66.0
-ko              ko=0.18.1                 go github.com/google/ko@v0.18.1
 grpcurl         grpcurl=1.9.3             go github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 promtool        -                         debian prometheus
 prometheus      -                         debian prometheus
