@@ -22,7 +22,15 @@ import (
 // the minute between the kubelet's own rounds.
 const prompt = 20 * time.Second
 
-func TestWithFastDeliveryAndRestarts(t *testing.T) {
+// With -short, TestDelivery does not wait for the kubelet's own round.
+func TestDelivery(t *testing.T) {
+	t.Run("fast, with restarts", withFastDeliveryAndRestarts)
+	if !testing.Short() {
+		t.Run("by the kubelet alone", withoutFastDelivery)
+	}
+}
+
+func withFastDeliveryAndRestarts(t *testing.T) {
 	t.Parallel()
 	s := install(t, "fastDelivery: true\nrestarts: true")
 
@@ -65,10 +73,7 @@ func TestWithFastDeliveryAndRestarts(t *testing.T) {
 	})
 }
 
-func TestWithoutFastDelivery(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it waits for the kubelet's next round")
-	}
+func withoutFastDelivery(t *testing.T) {
 	t.Parallel()
 	s := install(t, "")
 	pod := s.deploy(t)
