@@ -90,7 +90,7 @@ func TestPolicyLimits(t *testing.T) {
 		policyOf(30*year, 10*time.Second, 10*year):               "",
 		policyOf(day, 9*time.Second, time.Hour):                  "under the minimum",
 		policyOf(day, time.Minute, time.Hour+time.Millisecond):   "whole number",
-		policyOf(21*day-time.Second, day, 7*day):                 "raise it to 504h",
+		policyOf(21*day-time.Second, day, 7*day):                 "raise it to 21d",
 		policyOf(30*year, day, 10*year+time.Second):              "limit of 10 years",
 		policyOf(30*year+time.Second, day, day):                  "limit of 30 years",
 	} {
