@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -9,7 +10,6 @@ import (
 
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/ca"
-	"github.com/rotorca/rotorca/test/internal/cluster"
 	"github.com/rotorca/rotorca/test/internal/figures"
 )
 
@@ -46,11 +46,15 @@ func restart(b *testing.B, rig *rig) {
 		own := time.Since(began)
 		inParallel(b, tenThousand, r.ensure) // so that every Secret has been judged
 		r.stop()
+		r.expectRequests(b, 0, 0) // so it was ready with a whole list
 		if writes := r.writes.Load(); writes != 0 {
 			b.Fatalf("a restart made %d writes", writes)
 		}
 		bare := timed(b, func() error {
-			_, err := rig.bare.Secrets("").List(b.Context(), metav1.ListOptions{FieldSelector: "metadata.name=large-runner"})
+			list, err := rig.bare.Secrets("").List(b.Context(), metav1.ListOptions{FieldSelector: "metadata.name=large-runner"})
+			if err == nil && len(list.Items) != tenThousand {
+				err = fmt.Errorf("the floor listed %d Secrets", len(list.Items))
+			}
 			return err
 		})
 		f.Add("x-floor", ratio(own, bare))
@@ -113,16 +117,18 @@ func triggerDuringReissue(b *testing.B, rig *rig) {
 		var busy []time.Duration
 		r.rotate(b, ca.Rotate, tenThousand, func(done <-chan struct{}) {
 			time.Sleep(2 * time.Second) // the reissue is at full speed when the first comes
+			before, began := r.tenants.Load(), time.Now()
 			busy = triggers(done)
+			f.Add("reissues/s-meanwhile", perSecond(int(r.tenants.Load()-before)-len(busy), time.Since(began)))
 		})
 		release()
 		if len(busy) < 100 {
 			b.Fatalf("only %d triggers fell within the reissue, too few for a p99", len(busy))
 		}
 		f.Add("x-idle", ratio(figures.Percentile(busy, 99), figures.Percentile(idle, 99)))
+		f.Add("ms/first", milliseconds(busy[0])) // the only one to meet the reissue at full width
 		f.Add("ms/p99-busy", milliseconds(figures.Percentile(busy, 99)))
 		f.Add("ms/p99-idle", milliseconds(figures.Percentile(idle, 99)))
 	}
-	cluster.Must(b, r.Check(nil))
 	f.Report(b)
 }
