@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -196,6 +197,14 @@ spec:
       args: [--check]
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 `
-	name := strings.TrimSpace(s.run(t, pod, "kubectl", "create", "--namespace", s.injected, "--output=name", "--filename=-"))
+	create := []string{"create", "--namespace", s.injected, "--output=name", "--filename=-"}
+	// kube-proxy refuses connections to a Service for a moment after its first pod is ready.
+	cluster.Eventually(t, func() error {
+		if out, _ := s.try(t, pod, "kubectl", append(create, "--dry-run=server")...); strings.Contains(out, "connection refused") {
+			return errors.New(out)
+		}
+		return nil
+	})
+	name := strings.TrimSpace(s.run(t, pod, "kubectl", create...))
 	s.run(t, "", "kubectl", "wait", name, "--namespace", s.injected, "--for=jsonpath={.status.phase}=Succeeded", fmt.Sprint("--timeout=", cluster.Patience))
 }
