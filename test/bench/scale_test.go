@@ -33,6 +33,7 @@ func BenchmarkTenThousand(b *testing.B) {
 	}
 	b.Run("Restart", func(b *testing.B) { restart(b, rig) })
 	b.Run("Memory", func(b *testing.B) { memory(b, rig) })
+	b.Run("Growth", func(b *testing.B) { growth(b, rig) })
 	b.Run("Reissue", func(b *testing.B) { reissue(b, rig, floor) })
 	b.Run("TriggerDuringReissue", func(b *testing.B) { triggerDuringReissue(b, rig) })
 }
@@ -78,15 +79,29 @@ func (r *rig) settled(b *testing.B, name string, n int) *replica {
 // reissue rotates five times running, so the Secrets grow from one bridge to five.
 func reissue(b *testing.B, rig *rig, floor *floor) {
 	b.Helper()
-	small, large, f := rig.settled(b, "small", thousand), rig.settled(b, "large", tenThousand), figures.Rounds{}
+	large, f := rig.settled(b, "large", tenThousand), figures.Rounds{}
 	for range rounds {
-		few := small.rotate(b, ca.Rotate, thousand, nil)
 		own := large.rotate(b, ca.Rotate, tenThousand, nil)
 		bare := floor.update(b, large.model(b))
 		f.Add("of-floor", ratio(bare, own))
 		f.Add("reissues/s", perSecond(tenThousand, own))
 		f.Add("updates/s", perSecond(tenThousand, bare))
-		f.Add("x-time-each-at-1000", ratio(own/tenThousand, few/thousand))
+	}
+	f.Report(b)
+}
+
+// growth compares one reissue of 10,000 Secrets with ten of 1,000, so that both
+// sides last long enough to meet the API server's slow spells. Each is a
+// distrust, since only six rotations may follow one another.
+func growth(b *testing.B, rig *rig) {
+	b.Helper()
+	small, large, f := rig.settled(b, "small", thousand), rig.settled(b, "large", tenThousand), figures.Rounds{}
+	for range rounds {
+		var few time.Duration
+		for range tenThousand / thousand {
+			few += small.rotate(b, ca.RotateAndDistrustNow, thousand, nil)
+		}
+		f.Add("x-time-each-at-1000", ratio(large.rotate(b, ca.RotateAndDistrustNow, tenThousand, nil), few))
 	}
 	f.Report(b)
 }
