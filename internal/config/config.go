@@ -13,11 +13,11 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/internal/pemfile"
 	"github.com/rotorca/rotorca/secrets"
+	"github.com/rotorca/rotorca/webhook"
 )
 
 // maxSize is the most bytes that a file may have: all that a ConfigMap can hold.
@@ -125,13 +125,9 @@ func (f File) validate() error {
 			return fmt.Errorf("servingNames: %w", err)
 		}
 	}
-	for _, namespace := range f.TrustNamespaces {
-		if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
-			return fmt.Errorf("trustNamespaces: %.70q: %s", namespace, strings.Join(problems, "; "))
-		}
-	}
-	if _, err := metav1.LabelSelectorAsSelector(f.TrustNamespaceSelector); err != nil {
-		return fmt.Errorf("trustNamespaceSelector: %w", err)
+	trust := webhook.Config{TrustNamespaces: f.TrustNamespaces, TrustNamespaceSelector: f.TrustNamespaceSelector}
+	if err := trust.Validate(); err != nil {
+		return err
 	}
 	if slices.ContainsFunc(f.CABundles, func(b CABundle) bool { return b.Kind == "" || b.Name == "" }) {
 		return errors.New("caBundles: each entry needs a kind and a name")
