@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/rotorca/rotorca/api"
-	"github.com/rotorca/rotorca/ca"
 )
 
 const (
@@ -116,31 +115,23 @@ func (u *upkeep) sweep(ctx context.Context, v *view) {
 		if closed(ctx.Done()) || closed(v.changed) {
 			return
 		}
-		if u.heldOff(k) <= 0 && u.flights.get(k) == nil && u.job(v, k, e) != "" {
+		if u.heldOff(k) <= 0 && u.flights.get(k) == nil && u.needsWork(v, k, e) {
 			u.queue.Add(k)
 		}
 	}
 }
 
-// abandoned is the job of finishing a Release whose replica did not.
-const abandoned ca.Cause = "Released"
-
-// job returns why the leader should write to a Secret now, or "".
-func (u *upkeep) job(v *view, k key, e *entry) ca.Cause {
+// needsWork reports whether the leader should write to a Secret now: to put it
+// in order, or to finish a Release whose replica did not.
+func (u *upkeep) needsWork(v *view, k key, e *entry) bool {
 	p, err := v.state.Profile(k.profile)
 	if err != nil {
-		return ""
+		return false
 	}
 	if e != nil && e.presence == released {
-		if e.obj.DeletionTimestamp == nil && time.Since(e.seenAt) > releaseGrace {
-			return abandoned
-		}
-		return ""
+		return e.obj.DeletionTimestamp == nil && time.Since(e.seenAt) > releaseGrace
 	}
-	if cause := e.need(v.terms, p, 0, u.now()); cause != "" && u.keeps(k, e, p) {
-		return cause
-	}
-	return ""
+	return e.need(v.terms, p, 0, u.now()) != "" && u.keeps(k, e, p)
 }
 
 // keeps reports whether the leader is to keep a Secret in order. Its entry may be nil.
@@ -188,8 +179,7 @@ func (u *upkeep) prepare(ctx context.Context, k key) (work func()) {
 	}
 	v := u.view.Load()
 	e, _ := u.inventory.get(k)
-	job := u.job(v, k, e)
-	if job == "" || v.err != nil && v.confirmedAt.IsZero() { // followCA has said why; a sweep comes back to it
+	if !u.needsWork(v, k, e) || v.err != nil && v.confirmedAt.IsZero() { // followCA has said why; a sweep comes back to it
 		return nil
 	}
 	undone := u.undone(v, k, e)
@@ -200,7 +190,7 @@ func (u *upkeep) prepare(ctx context.Context, k key) (work func()) {
 	return func() {
 		defer yield()
 		f, own := u.fly(k, forUpkeep, func(ctx context.Context) (outcome, error) {
-			if job == abandoned {
+			if e != nil && e.presence == released {
 				return outcome{}, u.release(ctx, k, forUpkeep)
 			}
 			if e == nil || !e.wanted {
