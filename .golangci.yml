@@ -2,6 +2,7 @@ version: "2"
 
 run:
   build-tags: [e2e, soak]
+  allow-parallel-runners: true # or a run in another checkout fails this one
 
 linters:
   default: standard

@@ -5,6 +5,10 @@ export TOOLS
 export PATH := $(TOOLS)/bin:$(PATH)
 export KUBEBUILDER_ASSETS := $(TOOLS)/bin
 
+# golangci-lint finds cached results by content, but they hold absolute paths.
+# Results from another checkout would escape the exclusions, which go by path.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
+
 # Through a shell, so that even an old make finds programs on the PATH above.
 SHELL := /usr/bin/env bash
 
