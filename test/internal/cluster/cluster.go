@@ -85,7 +85,9 @@ func start(flags []string) (*Cluster, error) {
 		ControlPlaneStartTimeout: 3 * time.Minute,
 		ControlPlaneStopTimeout:  10 * time.Second,
 	}
-	if c.config, err = c.env.Start(); err != nil {
+	c.config, err = c.env.Start()
+	_ = c.env.WebhookInstallOptions.Cleanup() // a certificate that no test uses, out of the reaper's reach
+	if err != nil {
 		log, _ := os.ReadFile(output.Name())
 		return nil, fmt.Errorf("start the API server: %w\n%s", err, log[max(0, len(log)-4096):])
 	}
