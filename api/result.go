@@ -88,8 +88,7 @@ func (r Result) Dial(host string, port int, opts ...grpc.DialOption) (*grpc.Clie
 		return nil, fmt.Errorf("%w: port %d is not between 1 and 65535", ErrInvalidRequest, port)
 	}
 	target := url.URL{Scheme: "passthrough", Path: "/" + net.JoinHostPort(host, strconv.Itoa(port))}
-	own := append(mtls.DialOptions(r.Operator, r.verification()...), grpc.WithNoProxy())
-	return grpc.NewClient(target.String(), append(own, opts...)...)
+	return grpc.NewClient(target.String(), append(mtls.DialOptions(r.Operator, r.verification()...), opts...)...)
 }
 
 // Credentials returns gRPC credentials for calling the runners, for a program
