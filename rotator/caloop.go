@@ -18,7 +18,7 @@ var errSlowStore = fmt.Errorf("%w: the store answers too slowly to confirm the C
 // somebody asks, and often enough to keep the view fresh. It alone publishes views.
 func (r *Rotator) followCA(ctx context.Context) {
 	for _, ref := range []secrets.Ref{r.installation.CASecret(), r.installation.TrustConfigMap()} {
-		r.tasks.run(func(ctx context.Context) { r.follow(ctx, ref, &caWatcher{wake: r.wakeCA}) })
+		r.tasks.run(func(ctx context.Context) { r.follow(ctx, ref, &caWatcher{wake: r.wakeCA}, nil) })
 	}
 	keeper := &keeper{Rotator: r}
 	var complaint string

@@ -32,7 +32,7 @@ type health struct {
 	r   *Rotator
 	all []*prometheus.Desc
 
-	leader, ready, skew, confirmed                        *prometheus.Desc
+	leader, ready, skew, confirmed, brokenWatches         *prometheus.Desc
 	rootExpiry, signing, nextRotation, caLifetime, epoch  *prometheus.Desc
 	leafExpiry, earliest, leafLifetime, secrets, overdues *prometheus.Desc
 }
@@ -48,6 +48,7 @@ func newHealth(r *Rotator, labels prometheus.Labels) *health {
 	h.ready = gauge("rotorca_ready", "1 if this replica's rotator is ready.")
 	h.skew = gauge("rotorca_clock_skew_seconds", "How far this replica's clock is ahead of the API server's, to within a second.")
 	h.confirmed = gauge("rotorca_ca_confirmed_timestamp_seconds", "When this replica last found the stored CA usable, or 0 if it has since found otherwise.")
+	h.brokenWatches = gauge("rotorca_broken_watches", "Watches of this replica's rotator that have failed and not yet listed again.")
 	h.rootExpiry = gauge("rotorca_ca_expiration_timestamp_seconds", "When the root of each trusted generation expires.", "generation")
 	h.signing = gauge("rotorca_ca_signing_generation", "The number of the generation that signs.")
 	h.nextRotation = gauge("rotorca_ca_next_rotation_timestamp_seconds", "When the generation that signs is due to be replaced.")
@@ -92,6 +93,7 @@ func (h *health) Collect(out chan<- prometheus.Metric) {
 	g.flag(h.ready, h.r.Check(nil) == nil)
 	g.set(h.skew, v.skew.Truncate(time.Second).Seconds())
 	g.time(h.confirmed, v.confirmedWall)
+	g.set(h.brokenWatches, float64(h.r.watches.broken.Load()))
 	if !leading || v.state == nil {
 		return
 	}

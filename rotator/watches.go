@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rotorca/rotorca/api"
@@ -18,6 +19,9 @@ const retryEverywhere = time.Minute
 type watches struct {
 	mu       sync.Mutex
 	profiles map[string]*profileWatch
+
+	// broken counts the watches that are failing, of any object.
+	broken atomic.Int64
 }
 
 // A profileWatch follows the Secrets of one name: in every namespace if it has
@@ -45,7 +49,7 @@ func (r *Rotator) followSettings(ctx context.Context) {
 		if v.state != nil {
 			if !watchingNamespaces && slices.ContainsFunc(v.state.Profiles, needsNamespaces) {
 				watchingNamespaces = true
-				r.tasks.run(func(ctx context.Context) { r.follow(ctx, secrets.Ref{Kind: secrets.KindNamespace}, r.namespaces) })
+				r.tasks.run(func(ctx context.Context) { r.follow(ctx, secrets.Ref{Kind: secrets.KindNamespace}, r.namespaces, nil) })
 			}
 			for _, w := range r.watchProfiles(ctx, v.state.Profiles) {
 				_ = r.tasks.await(ctx, w.tried) // if it has stopped, the wait below says so
@@ -121,18 +125,17 @@ func (w *profileWatch) run(ctx context.Context) {
 
 	for narrowed := false; ; {
 		wide := scope{w.r.inventory, key{profile: w.profile}}
-		complain := w.r.complainer(w.ref(""))
 		var refusal error
-		secrets.Follow(ctx, w.r.store, w.ref(""), &listHook{Watcher: wide, changed: func() {
+		w.r.follow(ctx, w.ref(""), &hooked{Watcher: wide, changed: func() {
 			widen() // an event, which a right to list alone would not bring
 			narrowed, widen = false, func() {}
-		}, listed: tried}, func(err error) bool {
+		}, listed: tried}, func(err error) (giveUp bool) {
 			if errors.Is(err, api.ErrForbidden) {
 				refusal = err
-				return false
+				return true
 			}
 			tried()
-			return complain(err)
+			return false
 		})
 		wide.unwatch()
 		if refusal != nil && !narrowed {
@@ -161,18 +164,18 @@ func (w *profileWatch) narrowDown(ctx context.Context) (stop func()) {
 		}
 		watching[namespace] = true
 		running.Go(func() {
-			s, complain := scope{w.r.inventory, key{namespace, w.profile}}, w.r.complainer(w.ref(namespace))
-			secrets.Follow(ctx, w.r.store, w.ref(namespace), s, func(err error) bool {
+			s := scope{w.r.inventory, key{namespace, w.profile}}
+			w.r.follow(ctx, w.ref(namespace), s, func(err error) (giveUp bool) {
 				w.mu.Lock()
 				defer w.mu.Unlock()
 				if errors.Is(err, api.ErrForbidden) {
 					s.unwatch()
 					if !slices.Contains(w.named, namespace) {
 						delete(watching, namespace) // its Role has gone, perhaps with the namespace
-						return false
+						return true
 					}
 				}
-				return complain(err)
+				return false
 			})
 			s.unwatch()
 		})
@@ -191,38 +194,4 @@ func (w *profileWatch) narrowDown(ctx context.Context) (stop func()) {
 
 func (w *profileWatch) ref(namespace string) secrets.Ref {
 	return w.r.installation.Secret(namespace, w.profile)
-}
-
-// A listHook is a Watcher that also says when it has been told something.
-type listHook struct {
-	secrets.Watcher
-	listed, changed func()
-}
-
-func (h *listHook) Listed(objects []*secrets.Object, began time.Time) {
-	h.Watcher.Listed(objects, began)
-	h.listed()
-}
-
-func (h *listHook) Changed(obj *secrets.Object) {
-	h.Watcher.Changed(obj)
-	h.changed()
-}
-
-// follow watches until ctx ends.
-func (r *Rotator) follow(ctx context.Context, match secrets.Ref, w secrets.Watcher) {
-	secrets.Follow(ctx, r.store, match, w, r.complainer(match))
-}
-
-// complainer returns a callback for [secrets.Follow] that always retries, and
-// logs a failure once a minute at most.
-func (r *Rotator) complainer(match secrets.Ref) func(error) bool {
-	var last time.Time
-	return func(err error) bool {
-		if time.Since(last) > time.Minute {
-			last = time.Now()
-			r.log.Info("A watch broke off and is being started again", "watch", match.String(), "because", err.Error())
-		}
-		return true
-	}
 }
