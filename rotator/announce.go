@@ -37,3 +37,32 @@ func (k *keeper) announce(eventType, event, what, reason string) {
 		fmt.Sprintf("%s (%s): generation %d signs, in epoch %d, and the bundle holds %d; next is %s at %s", what, reason,
 			status.Generation, status.Epoch, len(state.Authority.Generations), next.Action, next.At.UTC().Format(time.RFC3339)))
 }
+
+// reminder is how often a lasting failure is reported again. Events expire, and
+// the recorder drops any that keep coming faster.
+const reminder = 5 * time.Minute
+
+// complaints tells the log, an Event and a metric why the CA cannot be kept.
+type complaints struct {
+	*Rotator
+	last string // empty while all is well
+	at   time.Time
+}
+
+func (c *complaints) lodge(err error) {
+	reason, now := c.metrics.failed(err), c.now()
+	if err.Error() == c.last && now.Sub(c.at).Abs() < reminder {
+		return
+	}
+	c.last, c.at = err.Error(), now
+	c.log.Error(err, "Cannot keep the CA")
+	c.events.Record(corev1.EventTypeWarning, c.installation.CASecret().String(), reason, c.last)
+}
+
+func (c *complaints) withdraw() {
+	if c.last != "" {
+		c.last = ""
+		c.log.Info("The CA is in order again")
+		c.events.Record(corev1.EventTypeNormal, c.installation.CASecret().String(), "CAUsable", "The CA is in order again")
+	}
+}

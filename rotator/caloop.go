@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/secrets"
 )
@@ -21,7 +19,7 @@ func (r *Rotator) followCA(ctx context.Context) {
 		r.tasks.run(func(ctx context.Context) { r.follow(ctx, ref, &caWatcher{wake: r.wakeCA}, nil) })
 	}
 	keeper := &keeper{Rotator: r}
-	var complaint string
+	complaints := &complaints{Rotator: r}
 	for failures := 0; ; {
 		v := *r.view.Load()
 		v.lookedAt, v.replaced = time.Now(), make(chan struct{})
@@ -45,20 +43,12 @@ func (r *Rotator) followCA(ctx context.Context) {
 
 		var wait time.Duration
 		if err == nil {
-			if complaint != "" {
-				r.log.Info("The CA is in order again")
-				r.events.Record(corev1.EventTypeNormal, r.installation.CASecret().String(), "CAUsable", "The CA is in order again")
-			}
-			failures, complaint, wait = 0, "", r.untilNextLook(state)
+			complaints.withdraw()
+			failures, wait = 0, r.untilNextLook(state)
 		} else {
+			complaints.lodge(err)
 			failures++
 			wait = backoff(failures, 2*time.Second)
-			reason := r.metrics.failed(err)
-			if complaint != err.Error() {
-				complaint = err.Error()
-				r.log.Error(err, "Cannot keep the CA")
-				r.events.Record(corev1.EventTypeWarning, r.installation.CASecret().String(), reason, complaint)
-			}
 		}
 		select {
 		case <-ctx.Done():

@@ -213,3 +213,31 @@ func TestDamagedCAIsNeverOverwritten(t *testing.T) {
 		t.Error("mending the CA Secret did not bring back the same CA")
 	}
 }
+
+// Events expire, and they are all that someone with no right on the CA Secret sees.
+func TestLastingFaultOfTheCAIsReportedAgain(t *testing.T) {
+	in := install(t)
+	r := in.start()
+	in.edit(in.home(), in.CASecret().Name, func(s *corev1.Secret) { s.Data["state.json"] = []byte("{") })
+	reported := func(want int32) func() error {
+		return func() error {
+			_, err := r.ValidateCA(t.Context())
+			wantReason(t, err, api.ErrCAUnusable)
+			var count int32
+			for _, event := range in.Events(t, in.home()) {
+				if event.Reason == string(api.ErrCAUnusable) {
+					count += event.Count
+				}
+			}
+			if count != want {
+				return fmt.Errorf("reported %d times, want %d", count, want)
+			}
+			return nil
+		}
+	}
+	cluster.Eventually(t, reported(1))
+	in.jump(3 * time.Minute)
+	cluster.Consistently(t, time.Second, reported(1))
+	in.jump(3 * time.Minute)
+	cluster.Eventually(t, reported(2))
+}
