@@ -43,7 +43,8 @@ type delivery struct {
 }
 
 func newDelivery(in *Injector) *delivery {
-	return &delivery{Injector: in, queue: newQueue[secrets.Ref](), changed: map[secrets.Ref]time.Time{}}
+	byNamespace := func(ref secrets.Ref) string { return ref.Namespace }
+	return &delivery{Injector: in, queue: newQueue(byNamespace), changed: map[secrets.Ref]time.Time{}}
 }
 
 func (d *delivery) run(ctx context.Context) {

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,8 +19,9 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
-// restartGap is the least time between two restarts. It is all that spreads those
-// after a distrust, since their pods cannot be called until then.
+// restartGap is how long a restart keeps its worker, and so its namespace's turn.
+// It is all that spreads those after a distrust, since their pods cannot be called
+// until then.
 const restartGap = time.Second
 
 // restarts rolls the workloads that opted in, for one term as leader. It watches
@@ -29,7 +29,6 @@ const restartGap = time.Second
 type restarts struct {
 	*Injector
 	queue queue[workloadRef]
-	pace  *rate.Limiter
 
 	mu    sync.Mutex
 	opted map[string]map[workloadRef]edition // by namespace
@@ -43,10 +42,8 @@ type edition struct {
 }
 
 func newRestarts(in *Injector) *restarts {
-	return &restarts{
-		Injector: in, queue: newQueue[workloadRef](), pace: rate.NewLimiter(rate.Every(restartGap), 1),
-		opted: map[string]map[workloadRef]edition{},
-	}
+	byNamespace := func(ref workloadRef) string { return ref.namespace }
+	return &restarts{Injector: in, queue: newQueue(byNamespace), opted: map[string]map[workloadRef]edition{}}
 }
 
 func (r *restarts) run(ctx context.Context) {
@@ -218,9 +215,6 @@ func (r *restarts) offers(ctx context.Context, w *workload) (map[string]offer, e
 }
 
 func (r *restarts) restart(ctx context.Context, ref workloadRef, w *workload, plan restartPlan) error {
-	if err := r.pace.Wait(ctx); err != nil {
-		return err
-	}
 	if err := r.clients.patchWorkload(ctx, ref, w, plan.record, time.Now()); err != nil {
 		return fmt.Errorf("restart it: %w", err)
 	}
@@ -229,5 +223,6 @@ func (r *restarts) restart(ctx context.Context, ref workloadRef, w *workload, pl
 	} else {
 		r.report.failed(ref.String(), "RestartFailed", errors.New(plan.reason+", but it is paused or has the strategy OnDelete: resume it, or delete its pods"))
 	}
+	sleep(ctx, restartGap)
 	return nil
 }

@@ -46,7 +46,8 @@ func newTrustCopies(in *Injector) *trustCopies {
 	selector, _ := metav1.LabelSelectorAsSelector(in.config.TrustNamespaceSelector) // New has validated it
 	t := &trustCopies{
 		Injector: in, store: in.rotator.Store(), named: sets.New(in.config.TrustNamespaces...), selector: selector,
-		queue: newQueue[string](), copies: map[string]seenCopy{}, watched: sets.New[string](), failing: sets.New[secrets.Ref](),
+		queue:  newQueue(func(namespace string) string { return namespace }),
+		copies: map[string]seenCopy{}, watched: sets.New[string](), failing: sets.New[secrets.Ref](),
 	}
 	if in.config.TrustNamespaceSelector == nil {
 		t.selected = sets.New[string]()

@@ -210,6 +210,46 @@ func TestDistrustRestartsOnceAndSpreadOut(t *testing.T) {
 	}
 }
 
+func TestOneTenantsRestartsDoNotHoldUpAnothers(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	big, small := s.tenant(t), s.tenant(t)
+	s.account.Grant(t, "", restartRights()...)
+	r := s.start(t, webhook.Config{Restarts: true})
+	r.ensure(t, big)
+	r.ensure(t, small)
+	const many = 20 // more than there are workers
+	apps := []app{s.newApp(t, "Deployment", small, "web", "true", byVolume)}
+	for i := range many {
+		apps = append(apps, s.newApp(t, "Deployment", big, fmt.Sprint("web-", i), "true", byVolume))
+	}
+	for _, a := range apps {
+		s.runningPod(t, a.obj.GetNamespace(), a.obj.GetName())
+	}
+	for _, a := range apps {
+		a.awaitRecord(t, `"epoch":0`)
+	}
+	time.Sleep(time.Second) // so that the pods are older than any later leaf
+
+	// The big tenant's restarts are first in line, and each of them hangs.
+	r.Tap.Reset()
+	patches := cluster.Request{Verb: "patch", Resource: "deployments"}
+	inBig := patches
+	inBig.Namespace = big
+	defer r.Tap.Hold(inBig)()
+	release := r.Tap.Hold(cluster.Request{Verb: "update", Resource: "secrets", Namespace: small})
+	s.rotate(t, ca.RotateAndDistrustNow)
+	cluster.Eventually(t, func() error { return expect(r.Tap.Count(inBig) > 0, "no restart has begun") })
+	release()
+
+	if apps[0].awaitRecord(t, `"epoch":1`).IsZero() {
+		t.Fatal("the small tenant's workload was not restarted")
+	}
+	if ahead := slices.IndexFunc(r.Tap.Requests(patches), func(r cluster.Request) bool { return r.Namespace == small }); ahead >= many/2 {
+		t.Errorf("it waited for %d of the big tenant's %d restarts", ahead, many)
+	}
+}
+
 func TestRestartComesAheadOfExpiryWithRolesAlone(t *testing.T) {
 	t.Parallel()
 	const lifetime = 30 * time.Second
