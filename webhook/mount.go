@@ -1,6 +1,8 @@
 package webhook
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"path"
 	"slices"
@@ -12,8 +14,14 @@ import (
 	"github.com/rotorca/rotorca/api"
 )
 
-// volumeName is the name of the injected volume.
-const volumeName = "rotorca"
+const (
+	// volumeName is the name of the injected volume.
+	volumeName = "rotorca"
+
+	// maxTokens bounds a pod's JSON, which comes here before anything has validated
+	// it. Decoded and patched, a list of "{}" takes a hundred times its size.
+	maxTokens = 200_000
+)
 
 // A podOutline is the part of a pod that injection reads. The patch is made by
 // hand, so fields that are newer than this program are never touched.
@@ -39,14 +47,32 @@ type containerOutline struct {
 	VolumeDevices []corev1.VolumeDevice `json:"volumeDevices"`
 }
 
+// outline decodes a pod, unless it is too large.
+func outline(data []byte) (*podOutline, error) {
+	if len(data) > maxTokens { // or it cannot have that many
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber() // so that only bad syntax ends the count early
+		for count := 0; ; count++ {
+			if _, err := decoder.Token(); err != nil {
+				break
+			} else if count == maxTokens {
+				return nil, fmt.Errorf("it is too large: the limit is %d JSON keys, values and brackets", maxTokens)
+			}
+		}
+	}
+	pod := &podOutline{}
+	return pod, json.Unmarshal(data, pod)
+}
+
 // mount returns the patch that mounts the Secret in every container. It is empty
 // if they all have it, by this webhook's doing or the author's.
 func (p *podOutline) mount(secretName string) (patch []jsonpatch.Operation, err error) {
 	result := api.Result{SecretName: secretName}
-	isSecret := func(volume string) bool {
-		return slices.ContainsFunc(p.Spec.Volumes, func(v volumeOutline) bool {
-			return v.Name == volume && v.Secret != nil && v.Secret.SecretName == secretName && len(v.Secret.Items) == 0
-		})
+	isSecret := map[string]bool{} // by the volume's name
+	for _, v := range p.Spec.Volumes {
+		if v.Secret != nil && v.Secret.SecretName == secretName && len(v.Secret.Items) == 0 {
+			isSecret[v.Name] = true
+		}
 	}
 
 	needsVolume := false
@@ -69,7 +95,7 @@ func (p *podOutline) mount(secretName string) (patch []jsonpatch.Operation, err 
 	}
 
 	switch {
-	case !needsVolume || isSecret(volumeName):
+	case !needsVolume || isSecret[volumeName]:
 		return patch, nil
 	case slices.ContainsFunc(p.Spec.Volumes, func(v volumeOutline) bool { return v.Name == volumeName }):
 		return nil, fmt.Errorf("%w: the pod has a volume %q that is not the whole of Secret %s: rename it", api.ErrInvalidRequest, volumeName, secretName)
@@ -79,11 +105,11 @@ func (p *podOutline) mount(secretName string) (patch []jsonpatch.Operation, err 
 
 // findMount returns the index of the Secret's mount, or -1. Its error is
 // something else in that place.
-func (c containerOutline) findMount(isSecret func(volume string) bool) (int, error) {
+func (c containerOutline) findMount(isSecret map[string]bool) (int, error) {
 	at := -1
 	for i, m := range c.VolumeMounts {
 		switch {
-		case cleanPath(m.MountPath) == api.MountPath && isSecret(m.Name) && m.SubPath == "" && m.SubPathExpr == "":
+		case cleanPath(m.MountPath) == api.MountPath && isSecret[m.Name] && m.SubPath == "" && m.SubPathExpr == "":
 			at = i
 		case inTheWay(m.MountPath):
 			return 0, fmt.Errorf("mounts volume %.70q at %.200q", m.Name, m.MountPath)

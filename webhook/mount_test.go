@@ -52,8 +52,8 @@ func podJSON(t testing.TB, spec string) []byte {
 // the Secret mounted everywhere and nothing more to do.
 func inject(t *testing.T, pod []byte) (int, error) {
 	t.Helper()
-	var before, after podOutline
-	must(t, json.Unmarshal(pod, &before))
+	before, err := outline(pod)
+	must(t, err)
 	operations, err := before.mount("s")
 	if err != nil {
 		return 0, err
@@ -66,7 +66,8 @@ func inject(t *testing.T, pod []byte) (int, error) {
 		pod, err = patch.Apply(pod)
 		must(t, err)
 	}
-	must(t, json.Unmarshal(pod, &after))
+	after, err := outline(pod)
+	must(t, err)
 	for _, c := range slices.Concat(after.Spec.InitContainers, after.Spec.Containers) {
 		if !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return cleanPath(m.MountPath) == api.MountPath && m.ReadOnly }) {
 			t.Errorf("container %q has no mount in %s", c.Name, pod)
@@ -86,6 +87,25 @@ func TestMount(t *testing.T) {
 				t.Errorf("got %d operations and %v, want %d and %q", operations, err, c.operations, c.refusal)
 			}
 		})
+	}
+}
+
+func TestOutlineCountsTokensAndNotBytes(t *testing.T) {
+	list := func(item string, n int) string {
+		return `{"spec":{"containers":[` + strings.Repeat(item+",", n-1) + item + `]}}`
+	}
+	const around = 8 // the tokens of list that are not its items'
+	for name, c := range map[string]struct{ pod, refusal string }{
+		"at the limit":            {pod: list("null", maxTokens-around)},
+		"one more":                {pod: list("null", maxTokens-around+1), refusal: "too large"},
+		"empty containers":        {pod: list("{}", 1<<20), refusal: "too large"},
+		"numbers out of range":    {pod: list("1e999", 1<<20), refusal: "too large"},
+		"a long string of commas": {pod: list(`{"name":"`+strings.Repeat(",", 1<<20)+`"}`, 1)},
+		"cut short":               {pod: list("{}", 1<<20)[:maxTokens+1], refusal: "unexpected end"},
+	} {
+		if _, err := outline([]byte(c.pod)); (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%s: got %v, want %q", name, err, c.refusal)
+		}
 	}
 }
 

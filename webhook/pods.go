@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 
@@ -55,9 +54,9 @@ func (in *Injector) admit(ctx context.Context, req admission.Request) (admission
 	if req.Operation != admissionv1.Create || req.Resource.Group != "" || req.Resource.Resource != "pods" || req.SubResource != "" {
 		return admission.Allowed(""), podUnchanged
 	}
-	var pod podOutline
-	if err := json.Unmarshal(req.Object.Raw, &pod); err != nil {
-		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the pod: %w", err)), podError
+	pod, err := outline(req.Object.Raw)
+	if err != nil { // no fault of rotorca's, so it must not count as an error
+		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the pod: %w", err)), podDenied
 	}
 	label, labelled := pod.Metadata.Labels[InjectLabel]
 	if !labelled {

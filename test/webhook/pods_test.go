@@ -162,6 +162,16 @@ func TestPodInjection(t *testing.T) {
 		wroteNothingIn(t, ns)
 	})
 
+	t.Run("a pod of absurd size is denied", func(t *testing.T) {
+		pod := jobPod(s.injected(t), "runner")
+		pod.Spec.Containers = make([]corev1.Container, 30_000)
+		cluster.Must(t, says(s.Client.Create(t.Context(), pod), "the limit is 200000"))
+		if failures := count("result=error"); failures > 0 {
+			t.Errorf("counted %v errors, which are for rotorca's own faults", failures)
+		}
+		wroteNothingIn(t, pod.Namespace)
+	})
+
 	t.Run("a Secret that cannot be had is a denial", func(t *testing.T) {
 		full, taken := s.injected(t), s.injected(t)
 		s.FillSecretQuota(t, full)
