@@ -41,7 +41,8 @@ func (a *audit) refused(c *caller, request any, err error) {
 		return // the caller went away
 	}
 	log := a.of(c)
-	if c.account == nil || reason == api.ErrRateLimited {
+	// These come before any review of rights, and so can come from any pod.
+	if c.account == nil || reason == api.ErrRateLimited || reason == api.ErrInvalidRequest {
 		log = a.rationed(log)
 	}
 	if r, ok := request.(interface{ GetNamespace() string }); ok {

@@ -10,8 +10,12 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
-// fallbackProfile is what an empty profile means if there are several.
-const fallbackProfile = "runner"
+const (
+	// fallbackProfile is what an empty profile means if there are several.
+	fallbackProfile = "runner"
+	// anyProfile is how an account remembers the calls that name none.
+	anyProfile = "*"
+)
 
 // A grant is the verb use on a profile in a namespace, or in all if that is "".
 type grant struct{ namespace, profile string }
@@ -114,14 +118,19 @@ func (s *Server) authorizeAny(ctx context.Context, c *caller) (grant, error) {
 	if err != nil {
 		return grant{}, err
 	}
+	if err := c.account.mayAsk(anyProfile); err != nil && !c.socket {
+		return grant{}, err
+	}
 	for _, p := range state.Profiles {
 		if ok, err := s.holds(ctx, c, s.home(p.Name)); err != nil {
 			return grant{}, err
 		} else if ok {
+			c.account.noteDecision(anyProfile, true)
 			c.connection.claim(&c.account.name)
 			return s.home(p.Name), nil
 		}
 	}
+	c.account.noteDecision(anyProfile, false)
 	return grant{}, fmt.Errorf("%w: %s may use no profile: it lacks the verb use on profiles.rotorca.io in rotorca's own namespace %q",
 		api.ErrPermissionDenied, c.account.name, s.rotator.Installation().Namespace)
 }

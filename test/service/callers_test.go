@@ -2,6 +2,7 @@ package service_test
 
 import (
 	"cmp"
+	"context"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -196,6 +197,52 @@ func TestAStrangerCannotHaveEveryProfileNameReviewed(t *testing.T) {
 	}
 	_, err = service.Ensure(ctx, own)
 	cluster.Must(t, err)
+}
+
+func TestAStrangerIsRationedInEveryMethod(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.serverConfig.Concurrency = 1000
+	s.serverConfig.ReviewCacheTime = time.Nanosecond // as if each call came with another token
+	s.start(t)
+	service := rotorcav1.NewIssuerServiceClient(s.dial(t))
+	validate := func(ctx context.Context) error {
+		_, err := service.ValidateCA(ctx, &rotorcav1.ValidateCARequest{})
+		return err
+	}
+	const calls = 400
+	for name, c := range map[string]struct {
+		code codes.Code
+		call func(context.Context) error
+	}{
+		"ValidateCA": {codes.PermissionDenied, validate},
+		"WatchTrust": {codes.PermissionDenied, func(ctx context.Context) error {
+			return firstError(service.WatchTrust(ctx, &rotorcav1.WatchTrustRequest{}))
+		}},
+		"a bad name": {codes.InvalidArgument, func(ctx context.Context) error {
+			_, err := service.Ensure(ctx, &rotorcav1.EnsureRequest{Namespace: "*"})
+			return err
+		}},
+	} {
+		stranger := s.Account(t, s.Namespace(t, "team"))
+		ctx, began := bearing(t, stranger.Token(t, "rotorca")), time.Now()
+		flood(t, calls, c.code, func(int) error { return c.call(ctx) })
+		seconds, lines := time.Since(began).Seconds(), 0
+		for line := range strings.Lines(s.log.String()) {
+			if strings.Contains(line, stranger.User()) && !strings.Contains(line, string(api.ErrRateLimited)) {
+				lines++
+			}
+		}
+		if limit := 100 + 20*seconds; float64(lines) > limit {
+			t.Errorf("%s: %d calls were looked into and logged in %.1fs, and the limit is %.0f", name, lines, seconds, limit)
+		}
+	}
+
+	operator := bearing(t, s.operator(t).Token(t, "rotorca"))
+	cluster.Must(t, validate(operator))
+	if limited := flood(t, calls, codes.OK, func(int) error { return validate(operator) }); limited > 0 {
+		t.Errorf("%d calls of an operator's were rationed", limited)
+	}
 }
 
 func TestTheRateLimitIsPerCaller(t *testing.T) {
