@@ -59,6 +59,11 @@ func (a *audit) evicted(address string) {
 	a.rationed(a.log).Info("Closed a connection that had shown no right to a profile, to make room", "from", address)
 }
 
+// turnedAway logs a connection that was refused its handshake.
+func (a *audit) turnedAway(address string) {
+	a.rationed(a.log).Info("Closed a new connection, since there are too many from its host", "from", address)
+}
+
 // rationed returns log for one line, or a Logger that discards if there is too much noise.
 func (a *audit) rationed(log logr.Logger) logr.Logger {
 	if !a.noise.Allow() {

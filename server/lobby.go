@@ -55,8 +55,7 @@ type connection struct {
 }
 
 func (l *lobby) enter(raw net.Conn) *connection {
-	c := &connection{lobby: l, raw: raw, places: 1}
-	c.host, _, _ = net.SplitHostPort(raw.RemoteAddr().String()) // addresses of other kinds count as one host
+	c := &connection{lobby: l, raw: raw, host: hostOf(raw), places: 1}
 	l.mu.Lock()
 	l.waiting = append(l.waiting, c)
 	l.taken++

@@ -148,7 +148,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	case s.reviewer == nil:
 		return errors.Join(errors.New("serving over TCP needs a cluster to review callers' tokens"), listener.Close())
 	default:
-		creds = throughLobby{grpctls.Server(presenting(s.source)), s.lobby}
+		creds = rationHandshakes(throughLobby{grpctls.Server(presenting(s.source)), s.lobby}, s.audit.turnedAway)
 	}
 
 	server := grpc.NewServer(

@@ -10,6 +10,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -174,6 +175,28 @@ func TestStrangersCannotFillTheServerOrCrowdCallersOut(t *testing.T) {
 		cluster.Must(t, err)
 		got = wire.ToChange(message.GetChanges()[0])
 	}
+}
+
+func TestAHostCannotHaveHandshakesWithoutLimit(t *testing.T) {
+	t.Parallel()
+	s := newSite(t).start(t)
+	ns, account := s.Namespace(t, "team"), s.operator(t)
+	connected := s.client(t, account)
+	ensure(t, connected, ns, "")
+
+	// A connection counts before its first byte, so these need not be slowed by TLS.
+	for made := 0; !strings.Contains(s.log.String(), "too many from its host"); made += 250 {
+		if made > 10_000 {
+			t.Fatalf("none of %d connections was turned away", made)
+		}
+		for range 250 {
+			conn, err := net.Dial("tcp", s.address)
+			cluster.Must(t, err)
+			cluster.Must(t, conn.Close())
+		}
+	}
+	ensure(t, connected, ns, "")
+	ensure(t, s.client(t, account), ns, "")
 }
 
 func TestAStrangerCannotHaveEveryProfileNameReviewed(t *testing.T) {
