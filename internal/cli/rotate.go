@@ -148,10 +148,13 @@ func publishRequest(ctx context.Context, store secrets.Store, state *secrets.Sta
 // checkInstalled fails only if the installation has no CA Secret.
 func (a *app) checkInstalled(ctx context.Context, store secrets.Store) error {
 	ref := a.installation.CASecret()
-	if _, err := store.Get(ctx, ref); errors.Is(err, secrets.ErrNotFound) || errors.Is(err, api.ErrNamespaceNotFound) {
-		return fmt.Errorf("there is no %s: check --name and --namespace, or start the installation with 'rotorca serve'", ref)
+	if _, err := store.Get(ctx, ref); !errors.Is(err, secrets.ErrNotFound) && !errors.Is(err, api.ErrNamespaceNotFound) {
+		return nil
 	}
-	return nil
+	if _, err := store.Get(ctx, a.installation.TrustConfigMap()); err == nil {
+		return fmt.Errorf("%s is missing: unless a running replica restores it, restore it from a backup", ref)
+	}
+	return fmt.Errorf("there is no %s: check --name and --namespace, or start the installation with 'rotorca serve'", ref)
 }
 
 // warnOfDistrust says what is about to break. The report may be nil.

@@ -24,8 +24,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Long: `Show the CA's generations, what comes next and when, each Secret's health with
 the reason, and the Secrets that no profile renews any more.
 
-It reads the trust ConfigMap, the tenants' Secrets and rotorca's Events, and
-needs no right on the CA Secret. The exit status is 1 when anything is unhealthy.`,
+It reads the trust ConfigMap, the tenants' Secrets and rotorca's Events. It checks
+the CA Secret if it may, but needs no right on it. The exit status is 1 when
+anything is unhealthy.`,
 		Example: `  rotorca status --dir .rotorca
   rotorca status -o json | jq '.secrets[] | select(.healthy | not)'`,
 		Args: cobra.NoArgs,

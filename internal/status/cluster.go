@@ -22,6 +22,8 @@ import (
 const (
 	managedByLabel = "app.kubernetes.io/managed-by"
 	managedByValue = "rotorca"
+	// fieldManager is the name under which the API server records rotorca's writes.
+	fieldManager = "rotorca"
 )
 
 // A Cluster gives what an API server knows beyond a secrets.Store.
@@ -50,7 +52,7 @@ func NewCluster(config *rest.Config) (*Cluster, error) {
 func (c *Cluster) metadata(ctx context.Context, match secrets.Ref) ([]*secrets.Object, error) {
 	list, err := c.secrets.Namespace(match.Namespace).List(ctx, metav1.ListOptions{LabelSelector: managedByLabel + "=" + managedByValue})
 	if err != nil {
-		return nil, listError("Secrets", err)
+		return nil, requestError("list Secrets", err)
 	}
 	objects := make([]*secrets.Object, len(list.Items))
 	for i, item := range list.Items {
@@ -69,7 +71,7 @@ func (c *Cluster) warnings(ctx context.Context, installation secrets.Installatio
 	selector := fields.Set{"involvedObject.kind": string(on.Kind), "involvedObject.name": on.Name}
 	list, err := c.events.Events(on.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
-		return nil, listError("Events", err)
+		return nil, requestError("list Events", err)
 	}
 	var warnings []Warning
 	var usable time.Time
@@ -89,16 +91,16 @@ func (c *Cluster) warnings(ctx context.Context, installation secrets.Installatio
 	return warnings, nil
 }
 
-func listError(what string, err error) error {
+func requestError(what string, err error) error {
 	reason := api.ErrUnavailable
 	if apierrors.IsForbidden(err) {
 		reason = api.ErrForbidden
 	}
-	return fmt.Errorf("%w: list %s: %w", reason, what, err)
+	return fmt.Errorf("%w: %s: %w", reason, what, err)
 }
 
 // stopsCA reports whether the warning is a replica's failure to keep the CA. A
-// replica records that once, however long it lasts.
+// replica records that every five minutes while it lasts.
 func (w Warning) stopsCA(installation secrets.Installation) bool {
 	failures := []api.Reason{api.ErrCAUnusable, api.ErrClockSkew, api.ErrForbidden, api.ErrQuotaExceeded, api.ErrUnavailable}
 	return w.Subject == installation.CASecret().String() && slices.Contains(failures, api.Reason(w.Reason))

@@ -11,8 +11,8 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
-// recent is how long a warning Event counts. A failure to write a Secret is
-// recorded again at least every five minutes.
+// recent is how long a warning Event counts. A failure that lasts is recorded
+// again at least every five minutes.
 const recent = 6 * time.Minute
 
 // grace is how long a leader may take over work that has fallen due.
@@ -27,7 +27,7 @@ func (v *view) report(now time.Time) *Report {
 		TrustDomain:  v.state.TrustDomain,
 		Epoch:        v.state.Authority.Epoch,
 		Generations:  generations(v.state, now),
-		Problems:     caProblems(v.state, now),
+		Problems:     append(caProblems(v.state, now), v.problems...),
 		Unread:       append([]string{}, v.unread...),
 		Warnings:     []Warning{},
 		Notes:        append([]string{}, v.notes...),

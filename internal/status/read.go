@@ -1,6 +1,7 @@
 package status
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/internal/human"
@@ -44,24 +46,23 @@ type view struct {
 	looked   map[string][]string
 	warnings []Warning
 
-	unread, notes []string
+	problems, unread, notes []string
 }
 
 // Read returns the installation's report.
 func (r Reader) Read(ctx context.Context) (*Report, error) {
-	state, changedAt, err := r.readState(ctx)
+	state, mirror, err := r.readState(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// Against an older state, a Secret that was just reissued would look untrusted.
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		v, err := r.gather(ctx, state)
+		v, err := r.gather(ctx, state, mirror)
 		if err != nil {
 			return nil, err
 		}
-		v.changedAt = changedAt
-		if state, changedAt, err = r.readState(ctx); err != nil {
+		if state, mirror, err = r.readState(ctx); err != nil {
 			return nil, err
 		}
 		if state.Revision == v.state.Revision || attempt == attempts {
@@ -76,20 +77,24 @@ func (r Reader) State(ctx context.Context) (*secrets.State, error) {
 	return state, err
 }
 
-func (r Reader) readState(ctx context.Context) (state *secrets.State, changedAt time.Time, err error) {
+func (r Reader) readState(ctx context.Context) (*secrets.State, *secrets.Object, error) {
 	ref := r.Installation.TrustConfigMap()
 	state, obj, err := r.Installation.Read(ctx, r.Store, ref)
 	if errors.Is(err, secrets.ErrNotFound) || errors.Is(err, api.ErrNamespaceNotFound) {
-		return nil, time.Time{}, fmt.Errorf("installation %s is not there (%s is missing or empty): check --name and --namespace, or start it with 'rotorca serve'", r.Installation, ref)
+		return nil, nil, fmt.Errorf("installation %s is not there (%s is missing or empty): check --name and --namespace, or start it with 'rotorca serve'", r.Installation, ref)
 	}
-	if err != nil {
-		return nil, time.Time{}, err
-	}
-	return state, obj.ChangedAt(), nil
+	return state, obj, err
 }
 
-func (r Reader) gather(ctx context.Context, state *secrets.State) (*view, error) {
-	v := &view{state: state, secrets: map[secrets.Ref]*secrets.Object{}, looked: map[string][]string{}}
+func (r Reader) gather(ctx context.Context, state *secrets.State, mirror *secrets.Object) (*view, error) {
+	v := &view{state: state, changedAt: mirror.ChangedAt(), secrets: map[secrets.Ref]*secrets.Object{}, looked: map[string][]string{}}
+	if !bytes.Equal(mirror.Data[corev1.ServiceAccountRootCAKey], state.Bundle()) {
+		v.problemf("ca.crt in %s is not the current bundle: no replica leads, or the leader cannot write it", mirror.Ref())
+	}
+	if err := r.checkCASecret(ctx, v); err != nil {
+		return nil, err
+	}
+
 	namespaces := sync.OnceValues(func() (map[string]*secrets.Object, error) { return r.namespaces(ctx) })
 	for _, p := range state.Profiles {
 		if err := r.gatherProfile(ctx, v, p, namespaces); err != nil {
@@ -218,6 +223,10 @@ func (r Reader) labelled(ctx context.Context) ([]*secrets.Object, error) {
 		all = append(all, objects...)
 	}
 	return all, nil
+}
+
+func (v *view) problemf(format string, args ...any) {
+	v.problems = append(v.problems, fmt.Sprintf(format, args...))
 }
 
 func (v *view) notef(format string, args ...any) {

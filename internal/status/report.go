@@ -1,8 +1,8 @@
 // Package status says how an installation is doing, from the outside.
 //
 // A [Reader] gathers the trust ConfigMap, the tenants' Secrets and the leader's
-// Events, and never asks a cluster for the CA Secret. The rest is a pure
-// function of those and the time.
+// Events, and checks the CA Secret if it may. The rest is a pure function of
+// those and the time.
 package status
 
 import "time"

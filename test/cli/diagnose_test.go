@@ -26,7 +26,7 @@ func TestStatusWithFewRights(t *testing.T) {
 
 	byName := viewer()
 	byName.Grant(t, "", cluster.Rule("list", "secrets", in.secret))
-	in.exits(in.start(byName.Config(t), "status"), 0, "is healthy", a+" .* current", b+" .* current", "no right to list Events")
+	in.exits(in.start(byName.Config(t), "status"), 0, "is healthy", a+" .* current", b+" .* current", "no right to list Events", "no right to get Secret .*-ca")
 
 	// What it cannot see, it does not call healthy.
 	role := viewer()
@@ -49,7 +49,7 @@ func TestStatusNamesEachFault(t *testing.T) {
 	in.start(in.Config(), "serve", "--mint", strings.Join([]string{good, full, taken}, ","))
 	in.awaitSecrets(good)
 
-	// Even an administrator's status is never sent the CA's key.
+	// Even an administrator's status is not sent the CA's key.
 	var tap cluster.Tap
 	tap.Intercept(cluster.Request{Resource: "secrets"}, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if !strings.HasSuffix(req.URL.Query().Get("fieldSelector"), in.secret) && !strings.Contains(req.Header.Get("Accept"), "PartialObjectMetadata") {
@@ -80,17 +80,50 @@ func TestStatusLearnsOfADamagedCA(t *testing.T) {
 	in.start(in.Config(), "serve").AwaitOutput(t, `"msg":"Ready"`)
 	secret := in.Secret(t, in.namespace, in.name+"-ca")
 	key := secret.Data["ca.key"]
+	account := in.Account(t, in.namespace)
+	account.Grant(t, in.namespace, cluster.Rule("get", "configmaps"), cluster.Rule("list", "events"))
+	account.Grant(t, "", cluster.Rule("list", "secrets", in.secret))
+	viewer := account.Config(t)
 
 	secret.Data["ca.key"] = []byte("oops")
 	cluster.Must(t, in.Client.Update(t.Context(), secret))
 	cluster.Eventually(t, func() error {
-		return in.outcome(in.start(in.Config(), "status"), 1, "a replica reported .* is unreadable")
+		return in.outcome(in.start(viewer, "status"), 1, "a replica reported .* is unreadable")
 	})
 	in.exits(in.start(in.Config(), "rotate"), 1, "is unreadable")
 
 	secret.Data["ca.key"] = key
 	cluster.Must(t, in.Client.Update(t.Context(), secret))
-	cluster.Eventually(t, func() error { return in.outcome(in.start(in.Config(), "status"), 0, "is healthy") })
+	cluster.Eventually(t, func() error { return in.outcome(in.start(viewer, "status"), 0, "is healthy") })
+}
+
+func TestStatusFindsADamagedCAWithNoReplica(t *testing.T) {
+	in := install(t)
+	serve := in.start(in.Config(), "serve")
+	serve.AwaitOutput(t, `"msg":"Ready"`)
+	older := in.Secret(t, in.namespace, in.name+"-ca").Data
+	in.exits(in.start(in.Config(), "rotate", "--wait"), 0)
+	serve.Stop(t)
+	secret := in.Secret(t, in.namespace, in.name+"-ca")
+	latest := secret.Data
+
+	for _, step := range []struct {
+		data   map[string][]byte
+		status int
+		want   string
+	}{
+		{map[string][]byte{"state.json": latest["state.json"]}, 1, "-ca is unreadable: ca.key"},
+		{map[string][]byte{"state.json": latest["state.json"], "ca.key": older["ca.key"]}, 1, "-ca is unreadable: the key does not match"},
+		{older, 1, "-ca has been rolled back"},
+		{nil, 1, "-ca is empty"},
+		{latest, 0, "is healthy"},
+	} {
+		secret.Data = step.data
+		cluster.Must(t, in.Client.Update(t.Context(), secret))
+		in.exits(in.start(in.Config(), "status"), step.status, step.want)
+	}
+	cluster.Must(t, in.Client.Delete(t.Context(), secret))
+	in.exits(in.start(in.Config(), "status"), 1, "-ca is missing")
 }
 
 func TestRotateNamesStragglers(t *testing.T) {
