@@ -3,11 +3,11 @@ package cli
 import (
 	"context"
 	"crypto"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -144,6 +144,9 @@ func (g *agent) run(ctx context.Context, namespace string) error {
 
 // claim makes the directory, and keeps a second agent out of it.
 func (g *agent) claim() (*flock.Flock, error) {
+	if name := strangerIn(g.out); name != "" {
+		return nil, usagef("--out: %s was not written by an agent: move it away, or choose another directory", filepath.Join(g.out, name))
+	}
 	if err := os.MkdirAll(g.out, g.perm|g.perm&0o444>>2|0o700); err != nil {
 		return nil, fmt.Errorf("--out: %w", err)
 	}
@@ -154,13 +157,26 @@ func (g *agent) claim() (*flock.Flock, error) {
 	case !locked:
 		return nil, fmt.Errorf("--out: another agent is writing to %s", g.out)
 	}
-	// What Write made is a link. Anything else is somebody's own, perhaps their only key.
-	for _, name := range []string{"tls.crt", "tls.key", "ca.crt"} {
-		if info, err := os.Lstat(filepath.Join(g.out, name)); err == nil && info.Mode().Type() != fs.ModeSymlink {
-			return nil, errors.Join(usagef("--out: %s was not written by an agent: move it away, or choose another directory", filepath.Join(g.out, name)), lock.Close())
+	return lock, nil
+}
+
+// strangerIn returns a file that writing a credential to dir would destroy, and
+// that no agent wrote, or "". It may be somebody's only key.
+func strangerIn(dir string) string {
+	names := []string{"tls.crt", "tls.key", "ca.crt"}
+	for _, name := range names {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil && !atomicdir.Wrote(dir, name) {
+			return name
 		}
 	}
-	return lock, nil
+	// A write replaces a whole version, and a store's objects are kept in versions too.
+	entries, _ := os.ReadDir(filepath.Join(dir, "..data")) // there is none before the first
+	for _, entry := range entries {
+		if !slices.Contains(names, entry.Name()) {
+			return entry.Name()
+		}
+	}
+	return ""
 }
 
 // step does whatever is still to do for the current credential.
