@@ -38,7 +38,14 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	// Cobra's errors have no type, but all come before the command starts.
 	started := false
 	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
 	for _, cmd := range root.Commands() {
+		if cmd.Name() == "help" {
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		}
 		if cmd.HasSubCommands() && !cmd.Runnable() { // or cobra would answer a mistyped one with help and success
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}

@@ -13,6 +13,18 @@ import (
 	"github.com/rotorca/rotorca/internal/duration"
 )
 
+// refuseEmptyFlags keeps an unset shell variable from turning into a default,
+// such as whichever cluster is current, or from leaving a check out.
+func refuseEmptyFlags(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(flag *pflag.Flag) {
+		list, isList := flag.Value.(pflag.SliceValue)
+		if flag.Value.String() == "" || isList && len(list.GetSlice()) == 0 {
+			err = usagef("--%s is empty", flag.Name)
+		}
+	})
+	return err
+}
+
 // choiceFlag adds a flag that takes one of a few words, the first by default.
 func choiceFlag(cmd *cobra.Command, flags *pflag.FlagSet, value *string, name, shorthand, help string, choices ...string) {
 	*value = choices[0]

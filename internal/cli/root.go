@@ -82,12 +82,8 @@ The exit status is 2 for wrong usage or configuration, and 1 for any other failu
 
 // prepare checks the global flags and starts the log.
 func (a *app) prepare(cmd *cobra.Command) error {
-	// An unset shell variable must not turn into a default, such as whichever
-	// cluster is current.
-	for _, name := range []string{"dir", "kubeconfig", "context", "namespace", "config", "ca-file"} {
-		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
-			return usagef("--%s is empty", name)
-		}
+	if err := refuseEmptyFlags(cmd.Flags()); err != nil {
+		return err
 	}
 	if a.dir != "" && (a.kubeconfig != "" || a.kubeContext != "") {
 		return usagef("--dir uses no cluster, so it cannot go with --kubeconfig or --context")
