@@ -64,7 +64,7 @@ func (in *inspection) run(cmd *cobra.Command, argument string) error {
 		return err
 	}
 	if in.installed {
-		state, err := in.installedState(ctx)
+		state, err := in.publicState(ctx)
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,6 @@ import (
 
 	"github.com/rotorca/rotorca/internal/inspect"
 	"github.com/rotorca/rotorca/internal/pemfile"
-	"github.com/rotorca/rotorca/internal/status"
 	"github.com/rotorca/rotorca/mtls"
 	"github.com/rotorca/rotorca/secrets"
 )
@@ -93,7 +92,7 @@ func (in *inspection) openSecret(ctx context.Context, ref secrets.Ref) (*inspect
 	target, err := inspect.Files(ref.String(), obj.Data)
 	if in.installed = false; err == nil && in.installation.Owns(obj) {
 		// A tenant may read its own Secret and nothing of the installation's.
-		_, stateErr := in.installedState(ctx)
+		_, stateErr := in.publicState(ctx)
 		if in.installed = stateErr == nil; stateErr != nil {
 			target.Note("It was not checked against the installation's current roots: " + stateErr.Error())
 		}
@@ -126,14 +125,6 @@ func (in *inspection) openEndpoint(ctx context.Context, host, port string) (*ins
 		target.Note("No name was checked: pass the one that its clients expect as --server-name.")
 	}
 	return target, err
-}
-
-func (in *inspection) installedState(ctx context.Context) (*secrets.State, error) {
-	store, err := in.openStore()
-	if err != nil {
-		return nil, err
-	}
-	return status.Reader{Installation: in.installation, Store: store}.State(ctx)
 }
 
 // splitEndpoint accepts HOST:PORT and https:// URLs.

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -86,9 +85,7 @@ func (a *app) printIssued(w io.Writer, res api.Result) error {
 }
 
 func printIssuedJSON(w io.Writer, res api.Result) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(struct {
+	return writeJSON(w, struct {
 		Namespace  string    `json:"namespace"`
 		Profile    string    `json:"profile"`
 		SecretName string    `json:"secretName"`

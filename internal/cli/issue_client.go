@@ -62,24 +62,14 @@ func (a *app) connect(ctx context.Context, f *clientFlags) (*remote.Client, erro
 		return nil, err
 	}
 	if f.overTCP() && f.caFile == "" {
-		if config.CABundle, err = a.trustBundle(ctx); err != nil {
+		state, err := a.publicState(ctx)
+		if err != nil {
 			return nil, fmt.Errorf("without --ca-file, the trust bundle is read from the cluster: %w", err)
 		}
+		config.CABundle = state.Bundle()
 	}
 	client, err := remote.New(ctx, config)
 	return client, usage(err)
-}
-
-func (a *app) trustBundle(ctx context.Context) ([]byte, error) {
-	store, err := a.openStore()
-	if err != nil {
-		return nil, err
-	}
-	state, _, err := a.installation.Read(ctx, store, a.installation.TrustConfigMap())
-	if err != nil {
-		return nil, err
-	}
-	return state.Bundle(), nil
 }
 
 // explainCall says what to do if nothing answers in a directory.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"os"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/rotorca/rotorca/internal/status"
 	"github.com/rotorca/rotorca/secrets"
 )
 
@@ -44,6 +46,15 @@ func (a *app) openStore() (secrets.Store, error) {
 		return nil, usage(err)
 	}
 	return kube, nil
+}
+
+// publicState returns the state in the installation's trust ConfigMap.
+func (a *app) publicState(ctx context.Context) (*secrets.State, error) {
+	store, err := a.openStore()
+	if err != nil {
+		return nil, err
+	}
+	return status.Reader{Installation: a.installation, Store: store}.State(ctx)
 }
 
 // currentCluster follows kubectl's rules: --kubeconfig, $KUBECONFIG,
