@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/internal/duration"
 	"github.com/rotorca/rotorca/secrets"
@@ -31,9 +32,12 @@ func (a *app) adoptCommand() *cobra.Command {
 certificates and rotorca's trust each other. The source is left as it is.
 
 Run it before rotorca first starts, with the --config and lifetimes that serve
-will have. It says when the first rotation and the old root's retirement will come.`,
+will have. It says when the first rotation and the old root's retirement will come.
+
+Give a realistic --legacy-until, which cannot be changed later. Without it the old
+root is trusted until it expires, and the next can live three times as long.`,
 		Example: `  rotorca adopt --from-secret cert-manager/my-ca --legacy-until 90d --dry-run
-  rotorca adopt --dir .rotorca --cert ca.pem --key ca-key.pem`,
+  rotorca adopt --dir .rotorca --cert ca.pem --key ca-key.pem --legacy-until 30d`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.adopt(cmd.Context(), cmd.OutOrStdout(), f) },
 	}
@@ -92,15 +96,24 @@ func (a *app) adopt(ctx context.Context, out io.Writer, f adoptFlags) error {
 	if err := a.checkVacant(ctx, store); err != nil {
 		return err
 	}
+	create, err := a.creator(store, f.dryRun)
+	if err != nil {
+		return err
+	}
+	if err := a.storeAdopted(ctx, create, state); err != nil {
+		return err
+	}
 
 	if f.dryRun {
 		_, err = fmt.Fprintf(out, "Would adopt %s as %s.\n\n%s\nNothing was written.\n", f.source, a.installation, plan)
 		return err
 	}
-	if err := a.storeAdopted(ctx, store, state); err != nil {
-		return err
+	next := "Start rotorca now."
+	if plan.stretched != 0 {
+		next = fmt.Sprintf("To choose another --legacy-until, delete\n%s and %s\nand adopt again. Otherwise start rotorca now.",
+			a.installation.CASecret(), a.installation.TrustConfigMap())
 	}
-	_, err = fmt.Fprintf(out, "Adopted %s as %s.\n\n%s\nThe source is unchanged. Start rotorca now.\n", f.source, a.installation, plan)
+	_, err = fmt.Fprintf(out, "Adopted %s as %s.\n\n%s\nThe source is unchanged. %s\n", f.source, a.installation, plan, next)
 	return err
 }
 
@@ -145,21 +158,24 @@ func (a *app) alreadyInstalled(evidence secrets.Ref) error {
 
 // storeAdopted creates the CA Secret, which is the one step that counts, and
 // then its mirror.
-func (a *app) storeAdopted(ctx context.Context, store secrets.Store, state *secrets.State) error {
-	create := func(kind secrets.Kind) error {
+func (a *app) storeAdopted(ctx context.Context, create createFunc, state *secrets.State) error {
+	store := func(kind secrets.Kind) error {
 		obj, err := state.Encode(kind, nil)
-		if err == nil {
-			_, err = store.Put(ctx, obj)
+		if err != nil {
+			return err
 		}
-		return err
+		return create(ctx, obj)
 	}
-	if err := create(secrets.KindSecret); errors.Is(err, secrets.ErrConflict) {
+	switch err := store(secrets.KindSecret); {
+	case errors.Is(err, secrets.ErrConflict):
 		return a.alreadyInstalled(a.installation.CASecret())
-	} else if err != nil {
+	case errors.Is(err, api.ErrNamespaceNotFound):
+		return fmt.Errorf("namespace %s does not exist: create it, or choose another --namespace", a.installation.Namespace)
+	case err != nil:
 		return err
 	}
-	if err := create(secrets.KindConfigMap); err != nil && !errors.Is(err, secrets.ErrConflict) {
-		a.log.Warn("The CA is adopted, but its trust ConfigMap is left for the rotator to write", "error", err)
+	if err := store(secrets.KindConfigMap); err != nil && !errors.Is(err, secrets.ErrConflict) {
+		a.log.Warn("The trust ConfigMap is left for the rotator to write", "err", err)
 	}
 	return nil
 }

@@ -16,13 +16,18 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
+// worthAWarning is how many CA lifetimes the next root may live without remark.
+const worthAWarning = 5
+
 // An adoptionPlan is what will become of an adopted root if nobody steps in.
 type adoptionPlan struct {
 	adopted               ca.Generation
 	now, rotates, retires time.Time
-	// stretched is the next root's lifetime, if the old certificates make it
-	// longer than the configured one.
+	// stretched is the longest that the next root can live, which it does after
+	// the earliest rotation. It is zero unless that is well over the CA lifetime.
 	stretched time.Duration
+	// cannotServe says that the root forbids the default names of serve's own ports.
+	cannotServe bool
 }
 
 // rehearseAdoption does in memory what the rotator will do, up to the first rotation.
@@ -48,6 +53,11 @@ func rehearseAdoption(state *secrets.State, servingNames []string, now time.Time
 	}
 
 	plan := adoptionPlan{adopted: authority.Signing(), now: now, rotates: now}
+	if len(servingNames) == 0 {
+		service.DNSNames = defaultServingNames(state.Installation, state.ClusterDomain)
+		_, _, err := authority.Issue(service, ca.P256, now)
+		plan.cannotServe = err != nil
+	}
 	step := authority.NextRotation(policy)
 	if !step.Due(now) {
 		plan.rotates = step.At
@@ -57,10 +67,25 @@ func rehearseAdoption(state *secrets.State, servingNames []string, now time.Time
 		return adoptionPlan{}, fmt.Errorf("trial rotation: %w", err)
 	}
 	plan.retires = rotated.RetiresAt(0)
-	if lifetime := rotated.Signing().Root.NotAfter.Sub(plan.rotates); lifetime > policy.Lifetime {
-		plan.stretched = lifetime
+	if plan.stretched, err = stretch(authority, policy, now); err != nil {
+		return adoptionPlan{}, fmt.Errorf("trial rotation: %w", err)
 	}
 	return plan, nil
+}
+
+// stretch returns an adoptionPlan's stretched, by asking for a rotation at once.
+func stretch(authority ca.Authority, policy ca.Policy, now time.Time) (time.Duration, error) {
+	authority.Requested = ca.Rotate
+	step := authority.Next(policy, now)
+	rotated, err := authority.Apply(step, policy, step.At)
+	if err != nil {
+		return 0, err
+	}
+	// Any honest --legacy-until stretches it a little, and that is no news.
+	if lifetime := rotated.Signing().Root.NotAfter.Sub(step.At); lifetime > worthAWarning*policy.Lifetime {
+		return lifetime, nil
+	}
+	return 0, nil
 }
 
 // trialNamespaces returns the namespaces in which the profile might break the
@@ -110,9 +135,14 @@ func (p adoptionPlan) String() string {
 		out.WriteString("\nThe old root limits the path length, so no rotation but a distrust can come before\n" +
 			"\"Legacy until\". Give every peer rotorca's ca.crt, which has no limit, by then.\n")
 	}
+	if p.cannotServe {
+		out.WriteString("\nWarning: the root's name constraints forbid the default servingNames. Set others\n" +
+			"if serve is to have --listen, --webhook-listen or --metrics-secure.\n")
+	}
 	if p.stretched != 0 {
-		fmt.Fprintf(&out, "\nThe next root will live %s, to outlast the old certificates. If they are out of\n"+
-			"use sooner, say so with --legacy-until.\n", inWholeUnits(p.stretched))
+		fmt.Fprintf(&out, "\nWarning: the old key stays trusted for %s, and the next root will live up to\n"+
+			"%s to outlast it. If the old certificates are out of use sooner, say so with\n"+
+			"--legacy-until, which cannot be changed after the first start.\n", inWholeUnits(p.adopted.LegacyUntil.Sub(p.now)), inWholeUnits(p.stretched))
 	}
 	return out.String()
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rotorca/rotorca/internal/config"
 	"github.com/rotorca/rotorca/rotator"
+	"github.com/rotorca/rotorca/secrets"
 )
 
 // A process is one replica: the rotator, and the features around it.
@@ -75,14 +76,18 @@ func (p *process) announce(label, text string) {
 	p.announcements = append(p.announcements, announcement{label, text})
 }
 
-// servingNames returns the DNS names for the process's own ports. By default
-// they are those of a Service that is named after the installation.
+// servingNames returns the DNS names for the process's own ports.
 func (p *process) servingNames() []string {
 	if len(p.config.ServingNames) > 0 {
 		return p.config.ServingNames
 	}
-	service := fmt.Sprintf("%s.%s.svc", p.installation.Name, p.installation.Namespace)
-	domain := strings.ToLower(strings.TrimSuffix(cmp.Or(p.config.ClusterDomain, "cluster.local"), "."))
+	return defaultServingNames(p.installation, p.config.ClusterDomain)
+}
+
+// defaultServingNames are those of a Service that is named after the installation.
+func defaultServingNames(installation secrets.Installation, clusterDomain string) []string {
+	service := fmt.Sprintf("%s.%s.svc", installation.Name, installation.Namespace)
+	domain := strings.ToLower(strings.TrimSuffix(cmp.Or(clusterDomain, "cluster.local"), "."))
 	return []string{service, service + "." + domain}
 }
 

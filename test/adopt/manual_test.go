@@ -3,10 +3,12 @@ package adopt_test
 import (
 	"bytes"
 	"cmp"
+	"crypto/x509"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -26,7 +28,8 @@ import (
 func TestGuides(t *testing.T) {
 	c := cluster.Shared(t)
 	t.Setenv("PASSPHRASE", "secret")
-	files, opa, manager := opensslCA(t, rsaPKCS1, isCA), certControllerCA(t), goCA(t, ca.P256, nil)
+	files, opa := opensslCA(t, rsaPKCS1, isCA), certControllerCA(t)
+	manager := goCA(t, ca.P256, func(c *x509.Certificate) { c.NotAfter = c.NotBefore.AddDate(10, 0, 0) })
 	encrypted := openssl(t, "pkey", "-in", write(t, files.key), "-aes256", "-passout", "env:PASSPHRASE")
 	c.Create(t,
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "cert-manager"}},
@@ -41,7 +44,7 @@ func TestGuides(t *testing.T) {
 		name, namespace string
 		old             oldCA
 	}{
-		{"migrate-files.md", "Adopt", "", "rotorca", "", files},
+		{"migrate-files.md", "Adopt", "Finish", "rotorca", "", files},
 		{"migrate-files.md", "An encrypted key", "", "rotorca", "", files},
 		{"migrate-cert-manager.md", "Adopt", "Finish", "rotorca", "", manager},
 		{"migrate-cert-controller.md", "Adopt", "Finish", "my-operator", "my-system", opa},
@@ -54,7 +57,9 @@ func TestGuides(t *testing.T) {
 			}
 			cluster.Must(t, os.WriteFile(filepath.Join(shell.Dir, "ca.pem"), files.cert, 0o600))
 			cluster.Must(t, os.WriteFile(filepath.Join(shell.Dir, "ca-key.pem"), key, 0o600))
-			shell.Run(t, tc.page, tc.start)
+			if output := shell.Run(t, tc.page, tc.start); strings.Contains(output, "Warning") {
+				t.Errorf("the guide's own command is warned against:\n%s", output)
+			}
 
 			rot := cluster.StartReplica(t, c.Config(), rotator.Config{Name: tc.name, Namespace: cmp.Or(tc.namespace, shell.Namespace)})
 			team := c.Namespace(t, "team")

@@ -143,3 +143,16 @@ func TestLibraryRefusesAnotherKey(t *testing.T) {
 		}
 	}
 }
+
+// Only serve has ports of its own, so their default names are no cause to refuse.
+func TestWarnsOfForbiddenDefaultServingNames(t *testing.T) {
+	t.Parallel()
+	old := opensslCA(t, p256SEC1, isCA+"nameConstraints=permitted;DNS:cluster.local")
+	_, output := adoptInDir(t, old.args(t, "--legacy-until", "30d")...)
+	wantText(t, output, "forbid the default servingNames")
+
+	config := write(t, []byte("servingNames: [rotorca.system.svc.cluster.local]"))
+	if _, output = adoptInDir(t, old.args(t, "--legacy-until", "30d", "--config", config)...); strings.Contains(output, "Warning") {
+		t.Errorf("names within the constraints gave:\n%s", output)
+	}
+}
