@@ -70,6 +70,6 @@ func wroteCA(entry metav1.ManagedFieldsEntry) bool {
 			Key   *struct{} `json:"f:ca.key"`
 		} `json:"f:data"`
 	}
-	return entry.Manager == fieldManager && entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.Raw, &fields) == nil &&
+	return entry.Manager == fieldManager && entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil &&
 		fields.Data.State != nil && fields.Data.Key != nil
 }
