@@ -46,6 +46,7 @@ type caBundle struct {
 
 	mu         sync.Mutex
 	seen       *snapshot // nil until listed
+	blind      bool      // the watch has failed since, so seen may be out of date
 	problem    error
 	firstValid time.Time // when the target was first seen to verify
 }
@@ -98,9 +99,11 @@ func (b *caBundle) follow(ctx context.Context) {
 			if count == 0 {
 				b.see(&snapshot{})
 			}
+			b.setBlind(false)
 		},
 		failed: func(err error) bool {
 			b.fail("CABundleFailed", fmt.Errorf("watch it: %w", err))
+			b.setBlind(true)
 			return true
 		},
 	}.run(ctx)
@@ -116,6 +119,13 @@ func (b *caBundle) see(s *snapshot) {
 	b.poke()
 }
 
+func (b *caBundle) setBlind(blind bool) {
+	b.mu.Lock()
+	b.blind = blind
+	b.mu.Unlock()
+	b.poke()
+}
+
 func (b *caBundle) fail(reason string, err error) {
 	b.mu.Lock()
 	b.problem = err
@@ -127,7 +137,7 @@ func (b *caBundle) fail(reason string, err error) {
 func (b *caBundle) reconcile(ctx context.Context) error {
 	state := b.stored.known()
 	b.mu.Lock()
-	seen := b.seen
+	seen, blind := b.seen, b.blind
 	if state != nil && seen != nil && b.firstValid.IsZero() && seen.verifies(state.Authority, time.Now()) {
 		b.firstValid = time.Now()
 	}
@@ -144,7 +154,7 @@ func (b *caBundle) reconcile(ctx context.Context) error {
 		}
 	}
 	current := seen.current(state)
-	b.metrics.setCurrent(string(b.target.Kind), b.target.Name, current)
+	b.metrics.setCurrent(string(b.target.Kind), b.target.Name, current && !blind)
 	if current || !seen.exists || err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func newMetrics(installation secrets.Installation) *metrics {
 	return &metrics{
 		current: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "rotorca_injection_current", ConstLabels: labels,
-			Help: "1 if the object's caBundle is the current one. For the kind ConfigMap, 1 if every copy of the trust bundle is.",
+			Help: "1 if the object is watched and its caBundle is the current one. For the kind ConfigMap, 1 if every copy of the trust bundle is.",
 		}, []string{"kind", "name"}),
 		pods: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rotorca_pod_injections_total", ConstLabels: labels,

@@ -1,7 +1,9 @@
 package webhook_test
 
 import (
+	"context"
 	"errors"
+	"net/http"
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,4 +77,48 @@ func TestEveryWatchOutlastsARestartOfTheAPIServer(t *testing.T) {
 	s.awaitCopies(t, second, chosenLater)
 	r.awaitMetric(t, 2, "rotorca_injection_current") // the caBundle and the copies
 	cluster.Eventually(t, func() error { return errors.Join(r.ready(), s.probe(t.Context(), s.Name)) })
+}
+
+func TestWhatCannotBeWatchedIsNotReportedAsCurrent(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	ns := s.tenant(t)
+	s.account.Grant(t, ns, s.trustRights()...)
+	s.account.Grant(t, "", restartRights()...)
+	config := s.injecting(t, s.Name)
+	config.TrustNamespaces, config.Restarts = []string{ns}, true
+	r := s.newReplica(t, config)
+	s.Create(t, validating(s.Name, r.address))
+
+	watched := []cluster.Request{{Resource: validatingResource}, {Resource: "configmaps", Namespace: ns}, {Resource: "deployments"}}
+	working, cut := context.WithCancel(t.Context())
+	defer cut()
+	var mend []func()
+	for _, pattern := range watched {
+		mend = append(mend, r.Tap.Intercept(pattern, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if working.Err() != nil {
+				return nil, errors.New("the line is cut")
+			}
+			resp, err := next.RoundTrip(req)
+			if err == nil {
+				context.AfterFunc(working, func() { _ = resp.Body.Close() })
+			}
+			return resp, err
+		}))
+	}
+	r.Run(t)
+	cluster.Eventually(t, r.ready)
+	r.awaitMetric(t, 2, "rotorca_injection_current") // the caBundle and the copies
+
+	cut()
+	for _, reason := range []string{"CABundleFailed", "TrustCopyFailed", "RestartFailed"} {
+		s.awaitEvent(t, reason, "the line is cut")
+	}
+	r.awaitMetric(t, 0, "rotorca_injection_current")
+	cluster.Must(t, r.ready())
+
+	for _, remove := range mend {
+		remove()
+	}
+	r.awaitMetric(t, 2, "rotorca_injection_current")
 }
