@@ -12,6 +12,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
@@ -39,7 +41,7 @@ func run(args []string, out io.Writer) error {
 		return err
 	}
 	if flags.NArg() < 2 || *archives == "" && !*push {
-		return errors.New("usage: image [-archives DIR] [-push] REPOSITORY:TAG BINARY")
+		return errors.New("usage: image [-archives DIR] [-push] REPOSITORY:TAG BINARY...")
 	}
 	tag, err := name.NewTag(flags.Arg(0))
 	if err != nil {
@@ -70,7 +72,10 @@ func run(args []string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+	err = remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusUnauthorized {
+		return fmt.Errorf("push %s: run `docker login %s`: %w", tag, tag.RegistryStr(), err)
+	} else if err != nil {
 		return fmt.Errorf("push %s: %w", tag, err)
 	}
 	_, _ = fmt.Fprintf(out, "pushed %s@%s\n", tag, digest)

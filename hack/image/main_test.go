@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"io"
 	"log"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -77,6 +78,20 @@ func TestArchivesAndPushHoldEachArchitecture(t *testing.T) {
 				t.Errorf("%s: the image holds %+v, not the program", arch, header)
 			}
 		}
+	}
+}
+
+func TestRefusedPushSaysHowToLogIn(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer server.Close()
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	host := server.Listener.Addr().String()
+	err := run([]string{"-push", host + "/tool:1", program(t, elf.EM_X86_64, elf.PT_LOAD)}, io.Discard)
+	if want := "docker login " + host; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want an error with %q", err, want)
 	}
 }
 
