@@ -22,12 +22,12 @@ import (
 	"github.com/rotorca/rotorca/test/internal/monitoring"
 )
 
-// These tests run the real rotator through hours of simulated time, and replay
-// what it exported to promtool. Times are in steps, and the CA
-// lives for three leaves.
+// These tests run the real rotator in simulated time, and replay what it exported
+// to promtool. Times are in steps, and the CA lives for three leaves.
 
 const (
-	leaf = 25 * time.Minute
+	// leaf is the shortest lifetime that the alerts are meant for.
+	leaf = 10 * time.Minute
 	step = leaf / 100
 )
 
@@ -42,20 +42,30 @@ func TestHealthyRotationsRaiseNoAlert(t *testing.T) {
 
 func TestRefusedWritesRaiseAlertsWellBeforeExpiry(t *testing.T) {
 	t.Parallel()
-	firing := func(alert string) string { return `ALERTS{alertstate="firing", alertname="` + alert + `"}` }
-	h := record(t, 256, true)
+	h := record(t, 262, true)
 	h.expect(t,
 		check{49, `absent_over_time(ALERTS[30d])`},
 		// The leaves expire at 100.
-		check{77, firing("RotorcaRenewalsOverdue")},
-		check{80, firing("RotorcaCertificateExpiring")},
+		check{84, firing("RotorcaRenewalsOverdue")},
+		check{86, firing("RotorcaCertificateExpiring")},
 		// The rotation is due at 200, and the root expires at 300.
 		check{199, "absent(" + firing("RotorcaRotationOverdue") + ")"},
-		check{208, firing("RotorcaRotationOverdue")},
+		check{214, firing("RotorcaRotationOverdue")},
 		check{249, "absent(" + firing("RotorcaCAExpiring") + ")"},
-		check{255, firing("RotorcaCAExpiring")},
+		check{261, firing("RotorcaCAExpiring")},
 	)
 }
+
+func TestAnOutageRaisesAnAlertBeforeExpiry(t *testing.T) {
+	t.Parallel()
+	// At worst it starts at 67, just before a renewal. The leaves expire at 100.
+	for alert, after := range map[string]string{"RotorcaDown": "stale", "RotorcaNoLeader": "0x33"} {
+		h := history{`rotorca_leader{installation="a/b"}`: {"1x66", after}}
+		h.expect(t, check{87, firing(alert)})
+	}
+}
+
+func firing(alert string) string { return `ALERTS{alertstate="firing", alertname="` + alert + `"}` }
 
 // A history holds each series' values, one a step.
 type history map[string][]string

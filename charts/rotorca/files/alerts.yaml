@@ -5,13 +5,14 @@
 # each installation!="" to its own. Leader-only series are aggregated with min
 # or max, because two leaders' series can overlap for a scrape. Dates are
 # compared with the time of their scrape and not with time(), or a healthy
-# short-lived certificate would seem to run out between two scrapes.
+# short-lived certificate would seem to run out between two scrapes. The waits
+# are fixed, and leave time to warn before leaves of about ten minutes expire.
 groups:
   - name: rotorca
     rules:
       - alert: RotorcaDown
         expr: absent(rotorca_leader{installation!=""})
-        for: 5m
+        for: 2m
         labels:
           severity: critical
         annotations:

@@ -10,9 +10,9 @@ tests:
     input_series:
       - {series: 'rotorca_leader{installation="a/bad", instance="1"}', values: 1x4 stale}
     alert_rule_test:
-      - {alertname: RotorcaDown, eval_time: 9m}
+      - {alertname: RotorcaDown, eval_time: 6m}
       - alertname: RotorcaDown
-        eval_time: 10m
+        eval_time: 7m
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
