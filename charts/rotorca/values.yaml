@@ -42,6 +42,7 @@ trustDomain: ""
 writeLimit: 0
 
 # More namespaces that get a copy of the trust bundle, by list and by selector.
+# Here {} selects none, and {matchLabels: {}} selects all.
 trustNamespaces: []
 trustNamespaceSelector: {}
 # More objects whose caBundle rotorca keeps, as {kind, name}.

@@ -131,6 +131,10 @@ func TestPolicyConfinesPatches(t *testing.T) {
 		{false, "CustomResourceDefinition", "/spec/conversion/webhook/clientConfig/service/name", `"other"`},
 		{false, "CustomResourceDefinition", "/spec/versions/0/served", `true`},
 		{true, "CustomResourceDefinition", "/spec/conversion/webhook/clientConfig/caBundle", bundle},
+		{false, "APIService", "/metadata/labels", `{"a": "b"}`},
+		{false, "ValidatingWebhookConfiguration", "/metadata/annotations", mark},
+		// The garbage collector would delete it, and with it every Widget.
+		{false, "CustomResourceDefinition", "/metadata/ownerReferences", `[{"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "1"}]`},
 		{false, "APIService", "/spec/versionPriority", `20`},
 		{true, "APIService", "/spec/caBundle", bundle},
 	} {

@@ -188,8 +188,11 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		{"{rbac: {namespaces: [a]}, operators: [{serviceAccount: op, namespace: ops, profiles: [runner], namespaces: [b]}]}", `"b" is not in rbac.namespaces`},
 		{"{rbac: {namespaces: [a]}, profiles: [{name: p, namespaces: [b]}]}", `"b" is not in rbac.namespaces`},
 		{"{rbac: {namespaces: [a]}, profiles: [{name: p, namespaceSelector: {matchLabels: {a: b}}}]}", "namespaceSelector"},
+		{"{rbac: {namespaces: [a]}, profiles: [{name: p, namespaceSelector: {}}]}", "namespaceSelector"},
 		{"{rbac: {namespaces: [a]}, trustNamespaceSelector: {matchLabels: {a: b}}}", "trustNamespaceSelector"},
 		{"metrics: {readers: [{serviceAccount: a, namespace: b}]}", "metrics.secure"},
+		{"metrics: {secure: true, serviceMonitor: {tokenSecret: {name: a}}}", "key"},
+		{"metrics: {serviceMonitor: {interval: 1.5m}}", "interval"},
 		{"metrics: {prometheusRule: {enabled: true, disabled: [Nonesuch]}}", `no alert "Nonesuch"`},
 	} {
 		if _, err := template(t, c.values, image); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -2,12 +2,14 @@ package chart
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -111,6 +113,20 @@ operators:
 		can    use profiles.rotorca.io/wide team-a
 		can    use profiles.rotorca.io/wide @
 		cannot use profiles.rotorca.io/wide default`)
+}
+
+func TestEverySelectorBringsTheRightToReadNamespaces(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{
+		"profiles: [{name: a, namespaceSelector: {}}]",
+		"profiles: [{name: a, namespaces: [team-a], namespaceSelector: {matchLabels: {a: b}}}]",
+		"trustNamespaceSelector: {matchLabels: {}}",
+	} {
+		rules := find[rbacv1.ClusterRole](t, render(t, values), "ClusterRole", "rotorca.rotorca-system").Rules
+		if !slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "namespaces") }) {
+			t.Errorf("with %s, rotorca cannot read Namespaces", values)
+		}
+	}
 }
 
 func TestCallersRights(t *testing.T) {

@@ -57,7 +57,7 @@ labels:
   {{- if gt (len (printf "%s-%s" $name .name)) 63 -}}
     {{- fail (printf "profiles: the Secret name %s-%s is over 63 characters" $name .name) -}}
   {{- end -}}
-  {{- if and $confined .namespaceSelector -}}
+  {{- if and $confined (hasKey . "namespaceSelector") -}}
     {{- fail (printf "profile %q: a namespaceSelector needs a cluster-wide right on Namespaces, which rbac.namespaces rules out: list its namespaces" .name) -}}
   {{- end -}}
   {{- if not (or $confined .namespaces .namespaceSelector) -}}

@@ -127,6 +127,11 @@ variables:
   - name: oldHooks
     expression: variables.old.?webhooks.orValue([])
 validations:
+  {{- /* An owner reference alone can have the garbage collector delete the object. */}}
+  - message: rotorca may not change the metadata of an object whose caBundle it keeps
+    reason: Forbidden
+    expression: >-
+      {{ include "rotorca.cel.changesOnly" (list ".metadata" "key in ['generation', 'managedFields']") }}
   - message: rotorca may change only the caBundle of a webhook
     reason: Forbidden
     expression: >-

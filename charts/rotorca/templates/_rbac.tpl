@@ -103,7 +103,7 @@ subjects:
 {{- $config := include "rotorca.config" . | fromYaml }}
 {{- $selects := $config.trustNamespaceSelector }}
 {{- range $config.profiles }}
-  {{- $selects = or $selects .namespaceSelector (and .eager (not .namespaces)) }}
+  {{- $selects = or $selects (hasKey . "namespaceSelector") (and .eager (not .namespaces)) }}
 {{- end }}
 {{- if $selects }}
 - apiGroups: [""]
