@@ -1,10 +1,12 @@
 //go:build e2e
 
+// Package e2e runs the chart and the example operator in real pods. Run it with
+// `make e2e`, which builds the images and loads them.
 package e2e
 
 import (
-	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,28 +14,26 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/rotorca/rotorca/test/e2e/internal/site"
 	"github.com/rotorca/rotorca/test/internal/cluster"
 )
+
+func TestMain(m *testing.M) { os.Exit(cluster.Run(m)) }
 
 // A story is the state that one step hands to the next. All share one
 // installation, since starting pods is what takes the time.
 type story struct {
-	*site
+	*site.Site
 	operators []*operator
 	values    string // the chart's
-	injected  string // the namespace of the injected pods
 	runners   []corev1.Pod
 }
 
 // With -short, TestEndToEnd ends once all three modes work.
 func TestEndToEnd(t *testing.T) {
-	s := &story{site: connect(t)}
-	t.Cleanup(func() {
-		s.explainFailure(t, s.system)
-		s.run(t, "", "helm", "uninstall", "rotorca", "--namespace", s.system, "--ignore-not-found")
-	})
+	s := &story{Site: site.New(t)}
 	s.operators = []*operator{s.deploy(t, "embedded"), s.deploy(t, "sidecar"), s.deploy(t, "shared")}
-	s.values, s.injected = s.example(t, "shared", "shared-values.yaml"), s.namespace(t, "injected")
+	s.values = example(t, s.Site, "shared", "shared-values.yaml")
 	step := func(name string, f func(*testing.T)) {
 		if !t.Run(name, f) {
 			t.FailNow()
@@ -58,8 +58,8 @@ func TestEndToEnd(t *testing.T) {
 }
 
 func (s *story) install(t *testing.T) {
-	s.helm(t, s.values)
-	if pods := s.pods(t, s.system); len(pods) != 2 {
+	s.Install(t, s.values)
+	if pods := s.Pods(t, s.Release.Namespace); len(pods) != 2 {
 		t.Errorf("there are %d replicas", len(pods))
 	}
 	if version := s.exec(t, "version"); strings.Contains(version, "devel") {
@@ -73,11 +73,11 @@ func (s *story) callRunners(t *testing.T) {
 	}
 	keepCalling(t, s.operators)
 	for _, o := range s.operators {
-		want := fmt.Sprintf("Hello, world! You called as spiffe://%s/ns/%s/operator/runner.", s.domain, o.tenant)
+		want := fmt.Sprintf("Hello, world! You called as spiffe://%s/ns/%s/operator/runner.", s.Domain, o.tenant)
 		if got := o.record(t).answer; got != want {
 			t.Errorf("%s: the answer is %q, want %q", o.mode, got, want)
 		}
-		if names := cluster.Credential(t, o.secret(t)).Leaf().DNSNames; !slices.Equal(names, []string{"*." + o.tenant + ".pod." + s.domain}) {
+		if names := cluster.Credential(t, o.secret(t)).Leaf().DNSNames; !slices.Equal(names, []string{"*." + o.tenant + ".pod." + s.Domain}) {
 			t.Errorf("%s: the runner's names are %q", o.mode, names)
 		}
 		s.runners = append(s.runners, o.runner(t))
@@ -101,10 +101,10 @@ func (s *story) rotateTwice(t *testing.T) {
 }
 
 func (s *story) upgrade(t *testing.T) {
-	old, bundle := s.pods(t, s.system), s.bundle(t)
+	old, bundle := s.Pods(t, s.Release.Namespace), s.bundle(t)
 	s.values += "leafLifetime: 6d\n"
-	s.helm(t, s.values)
-	for _, pod := range s.pods(t, s.system) {
+	s.Install(t, s.values)
+	for _, pod := range s.Pods(t, s.Release.Namespace) {
 		if pod.UID == old[0].UID || pod.UID == old[1].UID {
 			t.Errorf("the upgrade did not replace %s", pod.Name)
 		}
@@ -117,18 +117,18 @@ func (s *story) upgrade(t *testing.T) {
 
 func (s *story) deleteLeaders(t *testing.T) {
 	for _, o := range s.operators {
-		s.run(t, "", "kubectl", "delete", "pod", o.leader(t), "--namespace", o.ca.Namespace, "--wait=false")
+		s.Run(t, "", "kubectl", "delete", "pod", o.leader(t), "--namespace", o.ca.Namespace, "--wait=false")
 	}
 	for _, o := range s.operators {
 		o.leader(t)
-		s.rollout(t, o.ca.Namespace, o.ca.Name)
+		s.AwaitRollout(t, o.ca.Namespace, o.ca.Name)
 	}
 	keepCalling(t, s.operators)
 }
 
 func (s *story) secureMetrics(t *testing.T) {
-	s.helm(t, s.values+"metrics: {secure: true, readers: [{serviceAccount: default, namespace: "+s.system+"}]}")
-	s.checkSecureMetrics(t, s.injected)
+	s.Install(t, s.values+"metrics: {secure: true, readers: [{serviceAccount: default, namespace: "+s.Release.Namespace+"}]}")
+	s.checkSecureMetrics(t)
 }
 
 func (s *story) tally(t *testing.T) {
@@ -148,7 +148,7 @@ func (s *story) tally(t *testing.T) {
 
 func (s *story) provokeFailure(t *testing.T) {
 	o := s.operators[0]
-	s.run(t, "", "kubectl", "annotate", "secret", o.secret(t).Name, "--namespace", o.tenant, "--overwrite", "rotorca.io/owner=somebody/else")
+	s.Run(t, "", "kubectl", "annotate", "secret", o.secret(t).Name, "--namespace", o.tenant, "--overwrite", "rotorca.io/owner=somebody/else")
 	cluster.Eventually(t, func() error {
 		if r := o.record(t); r.failures == 0 || !strings.Contains(r.lastError, "ForeignSecret") {
 			return fmt.Errorf("the record is %+v", r)
@@ -159,52 +159,30 @@ func (s *story) provokeFailure(t *testing.T) {
 
 func (s *story) reinstall(t *testing.T) {
 	bundle := s.bundle(t)
-	s.run(t, "", "helm", "uninstall", "rotorca", "--namespace", s.system)
-	s.helm(t, s.values)
+	s.Uninstall(t)
+	s.Install(t, s.values)
 	if s.bundle(t) != bundle {
 		t.Error("the roots have changed")
 	}
 }
 
 // exec runs a command of rotorca's in one of the chart's pods, and so with its rights.
-func (s *site) exec(t *testing.T, command string) string {
+func (s *story) exec(t *testing.T, command string) string {
 	t.Helper()
-	return s.run(t, "", "kubectl", "exec", s.pods(t, s.system)[0].Name, "--namespace", s.system, "--", "rotorca", command)
+	return s.Run(t, "", "kubectl", "exec", s.Pods(t, s.Release.Namespace)[0].Name, "--namespace", s.Release.Namespace, "--", "rotorca", command)
 }
 
-func (s *site) bundle(t *testing.T) string {
+func (s *story) bundle(t *testing.T) string {
 	t.Helper()
-	trust, err := s.CoreV1().ConfigMaps(s.system).Get(t.Context(), "rotorca-trust", metav1.GetOptions{})
+	trust, err := s.CoreV1().ConfigMaps(s.Release.Namespace).Get(t.Context(), "rotorca-trust", metav1.GetOptions{})
 	cluster.Must(t, err)
 	return trust.Data["ca.crt"]
 }
 
 // inject runs a pod that succeeds only if it finds a credential that it never asked to mount.
 func (s *story) inject(t *testing.T) {
-	const pod = `
-apiVersion: v1
-kind: Pod
-metadata:
-  generateName: injected-
-  labels: {rotorca.io/inject: runner}
-spec:
-  restartPolicy: Never
-  automountServiceAccountToken: false
-  securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
-  containers:
-    - name: check
-      image: localhost/example-runner:dev
-      args: [--check]
-      securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
-`
-	create := []string{"create", "--namespace", s.injected, "--output=name", "--filename=-"}
-	// kube-proxy refuses connections to a Service for a moment after its first pod is ready.
-	cluster.Eventually(t, func() error {
-		if out, _ := s.try(t, pod, "kubectl", append(create, "--dry-run=server")...); strings.Contains(out, "connection refused") {
-			return errors.New(out)
-		}
-		return nil
-	})
-	name := strings.TrimSpace(s.run(t, pod, "kubectl", create...))
-	s.run(t, "", "kubectl", "wait", name, "--namespace", s.injected, "--for=jsonpath={.status.phase}=Succeeded", fmt.Sprint("--timeout=", cluster.Patience))
+	app := cluster.Unique("injected")
+	_, err := s.CoreV1().Pods(s.Tenant).Create(t.Context(), site.Pod(app), metav1.CreateOptions{})
+	cluster.Must(t, err)
+	s.AwaitPod(t, app, corev1.PodSucceeded, "")
 }

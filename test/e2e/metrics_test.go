@@ -44,9 +44,9 @@ scrape_configs:
 type prometheus string
 
 // targets finds each pod:port as the chart's ServiceMonitor does, behind the metrics Service.
-func (s *site) targets(t *testing.T) (targets []string) {
+func (s *story) targets(t *testing.T) (targets []string) {
 	cluster.Eventually(t, func() error {
-		list, err := s.DiscoveryV1().EndpointSlices(s.system).List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=metrics"})
+		list, err := s.DiscoveryV1().EndpointSlices(s.Release.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=metrics"})
 		cluster.Must(t, err)
 		targets = nil
 		for _, slice := range list.Items {
@@ -62,12 +62,12 @@ func (s *site) targets(t *testing.T) (targets []string) {
 	return targets
 }
 
-func (s *site) startPrometheus(t *testing.T) prometheus {
+func (s *story) startPrometheus(t *testing.T) prometheus {
 	targets, mux := s.targets(t), http.NewServeMux()
 	for _, target := range targets {
 		pod, port, _ := strings.Cut(target, ":")
 		mux.HandleFunc("GET /"+target, func(w http.ResponseWriter, req *http.Request) {
-			metrics, err := s.CoreV1().Pods(s.system).ProxyGet("http", pod, port, "metrics", nil).DoRaw(req.Context())
+			metrics, err := s.CoreV1().Pods(s.Release.Namespace).ProxyGet("http", pod, port, "metrics", nil).DoRaw(req.Context())
 			if err != nil {
 				http.Error(w, err.Error(), http.StatusBadGateway)
 				return
@@ -81,7 +81,7 @@ func (s *site) startPrometheus(t *testing.T) prometheus {
 
 	dir, address := t.TempDir(), cluster.FreeAddress(t)
 	config := filepath.Join(dir, "prometheus.yaml")
-	text := fmt.Appendf(nil, prometheusConfig, monitoring.RuleFile(t), strings.Join(targets, `", "`), s.system, proxy.Listener.Addr())
+	text := fmt.Appendf(nil, prometheusConfig, monitoring.RuleFile(t), strings.Join(targets, `", "`), s.Release.Namespace, proxy.Listener.Addr())
 	cluster.Must(t, os.WriteFile(config, text, 0o600))
 	cluster.StartProcess(t, exec.CommandContext(t.Context(), cluster.Tool(t, "prometheus"),
 		"--config.file="+config, "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+address))
@@ -125,13 +125,13 @@ func (p prometheus) await(t *testing.T, source, expr string) {
 	})
 }
 
-func (s *site) checkMonitoring(t *testing.T) {
+func (s *story) checkMonitoring(t *testing.T) {
 	p := s.startPrometheus(t)
 	p.await(t, "both replicas", "sum(up) == 2 and sum(rotorca_leader) == 1")
 	p.await(t, "each Secret once", `count(rotorca_certificate_expiration_timestamp_seconds) == 2 and sum(rotorca_secrets{state="current"}) == 2`)
 	p.await(t, "no clash of labels", `absent({exported_namespace!=""})`)
 
-	for _, query := range monitoring.Queries(t, s.system+"/rotorca") {
+	for _, query := range monitoring.Queries(t, s.Release.String()) {
 		for _, metric := range query.Metrics() {
 			p.await(t, query.Source, metric)
 		}
@@ -144,21 +144,21 @@ func (s *site) checkMonitoring(t *testing.T) {
 }
 
 // checkSecureMetrics scrapes as the ServiceMonitor would, and as others.
-func (s *site) checkSecureMetrics(t *testing.T, stranger string) {
+func (s *story) checkSecureMetrics(t *testing.T) {
 	address := cluster.FreeAddress(t)
 	_, port, err := net.SplitHostPort(address)
 	cluster.Must(t, err)
-	cluster.StartProcess(t, exec.CommandContext(t.Context(), cluster.Tool(t, "kubectl"), "port-forward", "--kubeconfig", s.kubeconfig,
-		"--namespace", s.system, s.pods(t, s.system)[0].Name, port+":metrics")).AwaitOutput(t, "Forwarding from")
+	cluster.StartProcess(t, exec.CommandContext(t.Context(), cluster.Tool(t, "kubectl"), "port-forward", "--kubeconfig", s.Kubeconfig,
+		"--namespace", s.Release.Namespace, s.Pods(t, s.Release.Namespace)[0].Name, port+":metrics")).AwaitOutput(t, "Forwarding from")
 
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(s.bundle(t)))
-	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "rotorca." + s.system + ".svc"}}
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "rotorca." + s.Release.Namespace + ".svc"}}
 	defer transport.CloseIdleConnections()
 	token := func(namespace string) string {
-		return "Bearer " + strings.TrimSpace(s.run(t, "", "kubectl", "create", "token", "default", "--namespace", namespace))
+		return "Bearer " + strings.TrimSpace(s.Run(t, "", "kubectl", "create", "token", "default", "--namespace", namespace))
 	}
-	for want, authorization := range map[int]string{http.StatusUnauthorized: "", http.StatusForbidden: token(stranger), http.StatusOK: token(s.system)} {
+	for want, authorization := range map[int]string{http.StatusUnauthorized: "", http.StatusForbidden: token(s.Tenant), http.StatusOK: token(s.Release.Namespace)} {
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+address+"/metrics", nil)
 		cluster.Must(t, err)
 		req.Header.Set("Authorization", authorization)

@@ -16,12 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rotorca/rotorca/secrets"
+	"github.com/rotorca/rotorca/test/e2e/internal/site"
 	"github.com/rotorca/rotorca/test/internal/cluster"
 )
 
 // An operator is examples/operator in one mode, with one order in one tenant.
 type operator struct {
-	*site
+	*site.Site
 	mode string
 	// name is that of its namespace too.
 	name, tenant string
@@ -31,28 +32,28 @@ type operator struct {
 }
 
 // deploy applies the example's own manifests, renamed so that all modes can run at once.
-func (s *site) deploy(t *testing.T, mode string) *operator {
-	o := &operator{site: s, mode: mode, name: mode + s.suffix, tenant: s.namespace(t, "tenant-"+mode)}
+func (s *story) deploy(t *testing.T, mode string) *operator {
+	o := &operator{Site: s.Site, mode: mode, name: mode + s.Suffix, tenant: s.Namespace(t, "tenant-"+mode)}
 	o.ca, o.lease = secrets.Installation{Name: o.name, Namespace: o.name}, o.name
 	files := []string{"operator.yaml", "ca-rbac.yaml", mode + ".yaml"}
 	switch mode {
 	case "embedded":
 		o.lease += "-operator"
 	case "shared":
-		o.ca, o.lease = secrets.Installation{Name: "rotorca", Namespace: s.system}, "rotorca"
+		o.ca, o.lease = s.Release, s.Release.Name
 		files = slices.Delete(files, 1, 2)
 	}
 
-	manifest := s.example(t, mode, files...)
+	manifest := example(t, s.Site, mode, files...)
 	t.Cleanup(func() {
-		s.explainFailure(t, o.name)
-		s.run(t, manifest, "kubectl", "delete", "--ignore-not-found", "--wait=false", "--filename=-")
+		s.ExplainFailure(t, o.name)
+		s.Run(t, manifest, "kubectl", "delete", "--ignore-not-found", "--wait=false", "--filename=-")
 	})
-	s.run(t, manifest, "kubectl", "apply", "--filename=-")
+	s.Run(t, manifest, "kubectl", "apply", "--filename=-")
 	return o
 }
 
-func (s *site) example(t *testing.T, mode string, files ...string) string {
+func example(t *testing.T, s *site.Site, mode string, files ...string) string {
 	var documents []string
 	for _, file := range files {
 		data, err := os.ReadFile(filepath.Join(cluster.Root(t), "examples", "operator", "deploy", file))
@@ -60,17 +61,17 @@ func (s *site) example(t *testing.T, mode string, files ...string) string {
 		documents = append(documents, string(data))
 	}
 	return strings.NewReplacer(
-		"greeter", mode+s.suffix,
-		"rotorca-system", s.system,
-		"cluster.local", s.domain,
+		"greeter", mode+s.Suffix,
+		"rotorca-system", s.Release.Namespace,
+		"cluster.local", s.Domain,
 		"--interval=10s", "--interval=200ms",
 	).Replace(strings.Join(documents, "---\n"))
 }
 
 // order places the order, once the operator can take it.
 func (o *operator) order(t *testing.T) {
-	o.rollout(t, o.name, o.name)
-	o.run(t, o.example(t, o.mode, "order.yaml"), "kubectl", "apply", "--namespace", o.tenant, "--filename=-")
+	o.AwaitRollout(t, o.name, o.name)
+	o.Run(t, example(t, o.Site, o.mode, "order.yaml"), "kubectl", "apply", "--namespace", o.tenant, "--filename=-")
 }
 
 // A record is what the operator has written on the order.
@@ -113,7 +114,7 @@ func keepCalling(t *testing.T, operators []*operator) {
 
 func (o *operator) runner(t *testing.T) corev1.Pod {
 	t.Helper()
-	pods := o.pods(t, o.tenant)
+	pods := o.Pods(t, o.tenant)
 	if len(pods) != 1 {
 		t.Fatalf("%s has %d runners", o.mode, len(pods))
 	}
@@ -129,7 +130,7 @@ func (o *operator) secret(t *testing.T) *corev1.Secret {
 
 func (o *operator) rotorca(t *testing.T, args ...string) string {
 	t.Helper()
-	return o.run(t, "", "rotorca", append(args, "--name", o.ca.Name, "--namespace", o.ca.Namespace)...)
+	return o.Run(t, "", "rotorca", append(args, "--name", o.ca.Name, "--namespace", o.ca.Namespace)...)
 }
 
 // leader returns the name of the pod that leads the operator's CA.
@@ -140,7 +141,7 @@ func (o *operator) leader(t *testing.T) (pod string) {
 		if err != nil {
 			return err
 		}
-		for _, p := range o.pods(t, o.ca.Namespace) {
+		for _, p := range o.Pods(t, o.ca.Namespace) {
 			if pod = p.Name; lease.Spec.HolderIdentity != nil && strings.HasPrefix(*lease.Spec.HolderIdentity, pod) {
 				return nil
 			}
@@ -155,7 +156,7 @@ func (o *operator) awaitReload(t *testing.T) {
 	t.Helper()
 	pod, want := o.runner(t), cluster.Credential(t, o.secret(t))
 	// A change to a pod has the kubelet refresh its volumes now, not within a minute.
-	o.run(t, "", "kubectl", "annotate", "pod", pod.Name, "--namespace", o.tenant, "--overwrite", "example.rotorca.io/nudge="+cluster.Unique("n"))
+	o.Run(t, "", "kubectl", "annotate", "pod", pod.Name, "--namespace", o.tenant, "--overwrite", "example.rotorca.io/nudge="+cluster.Unique("n"))
 	cluster.Eventually(t, func() error {
 		metrics, err := o.CoreV1().Pods(o.tenant).ProxyGet("http", pod.Name, "8080", "metrics", nil).DoRaw(t.Context())
 		for _, line := range []string{
