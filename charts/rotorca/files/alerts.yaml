@@ -57,6 +57,15 @@ groups:
           summary: A rotorca replica's clock is wrong.
           description: The clock of replica {{ $labels.instance }} of {{ $labels.installation }} is {{ $value | humanizeDuration }} from the API server's.
 
+      - alert: RotorcaWatchBroken
+        expr: rotorca_broken_watches{installation!=""} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A rotorca replica cannot list what it keeps.
+          description: Replica {{ $labels.instance }} of {{ $labels.installation }} has a broken watch. Secrets that a leader does not see are neither renewed nor covered by the expiry alerts.
+
       - alert: RotorcaRenewalsOverdue
         expr: max by (installation, profile) (rotorca_renewals_overdue{installation!=""}) > 0
         for: 1m

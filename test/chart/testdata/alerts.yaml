@@ -67,6 +67,20 @@ tests:
               summary: A rotorca replica's clock is wrong.
               description: The clock of replica 1 of a/bad is 3m 0s from the API server's.
 
+  - name: a watch stays broken, against a slow restart of the API server
+    interval: 1m
+    input_series:
+      - {series: 'rotorca_broken_watches{installation="a/bad", instance="1"}', values: 0 3 3 3 1x6}
+      - {series: 'rotorca_broken_watches{installation="a/good", instance="1"}', values: 0 0 3 3 3 3 1 0x3}
+    alert_rule_test:
+      - alertname: RotorcaWatchBroken
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, installation: a/bad, instance: "1"}
+            exp_annotations:
+              summary: A rotorca replica cannot list what it keeps.
+              description: Replica 1 of a/bad has a broken watch. Secrets that a leader does not see are neither renewed nor covered by the expiry alerts.
+
   - name: the same time left is a fault only under a long lifetime
     interval: 1m
     input_series:
