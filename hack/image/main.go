@@ -41,7 +41,7 @@ func run(args []string, out io.Writer) error {
 		return err
 	}
 	if flags.NArg() < 2 || *archives == "" && !*push {
-		return errors.New("usage: image [-archives DIR] [-push] REPOSITORY:TAG BINARY...")
+		return errors.New("usage: image [-archives DIR] [-push] REPOSITORY:TAG BINARY [BINARY...]")
 	}
 	tag, err := name.NewTag(flags.Arg(0))
 	if err != nil {
