@@ -7,5 +7,8 @@
 //
 // `make test` injects each fault once, and `make soak` injects them at random.
 // SEED picks the faults and their choices. It cannot fix how the processes
-// interleave, so a failure may take several runs to repeat.
+// interleave, so a failure may take several runs to repeat. FAULT keeps
+// TestEachFault to the faults that have its text in their names:
+//
+//	make test PKGS=./test/faults TESTFLAGS='-run EachFault -v' FAULT='wrong clock'
 package faults

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,6 +38,8 @@ var faults = []fault{
 	{"two configurations", runTwoConfigurations, "leaders", false},
 	{"wrong clock", skewClock, "leaders", false},
 
+	{"replica cut off from the CA", cutOffFromCA, "partition", false},
+
 	{"lost answers", loseAnswers, "network", false},
 	{"429s", answer429, "network", false},
 	{"500s", answer500, "network", false},
@@ -58,6 +61,7 @@ var faults = []fault{
 	{"CA Secret lost with every replica", loseCA, "objects", true},
 
 	{"CA lost before a stale replica's eyes", loseCAToStaleReplica, outageLane, true},
+	{"CA lost with only a stale replica left", loseCAWithAllButStaleReplica, outageLane, true},
 	{"API server restart", restartAPIServer, outageLane, false},
 }
 
@@ -65,7 +69,12 @@ func TestEachFault(t *testing.T) {
 	t.Parallel()
 	lanes := map[string][]fault{}
 	for _, f := range faults {
-		lanes[f.lane] = append(lanes[f.lane], f)
+		if strings.Contains(f.name, os.Getenv("FAULT")) {
+			lanes[f.lane] = append(lanes[f.lane], f)
+		}
+	}
+	if len(lanes) == 0 {
+		t.Fatalf("FAULT: no fault has %q in its name", os.Getenv("FAULT"))
 	}
 	for name, lane := range lanes {
 		t.Run(name, func(t *testing.T) {

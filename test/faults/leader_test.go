@@ -59,12 +59,20 @@ func runTwoConfigurations(w *world) {
 	w.dropLease()
 }
 
-// skewClock puts the leader's clock out, by way of the Date that it is told.
+// skewClock puts the leader's clock out, by way of the Date that it is told: first
+// by a minute less than the limit, and then by a minute more.
 func skewClock(w *world) {
 	t, r := w.t, w.leader()
-	shift := time.Duration(6+w.dice.IntN(600)) * time.Minute * time.Duration(pick(w.dice, []int{-1, 1}))
-	r.tap.ShiftDate(shift)
 	defer r.tap.ShiftDate(0)
+	for _, shift := range []time.Duration{-4 * time.Minute, 4 * time.Minute} {
+		r.tap.ShiftDate(shift)
+		if _, err := r.issuer.ValidateCA(t.Context()); errors.Is(err, api.ErrClockSkew) {
+			t.Fatalf("with its clock out by only %s: %v", shift, err)
+		}
+	}
+
+	shift := pick(w.dice, []time.Duration{-6 * time.Minute, 6 * time.Minute})
+	r.tap.ShiftDate(shift)
 	cluster.Eventually(t, func() error {
 		if _, err := r.issuer.ValidateCA(t.Context()); !errors.Is(err, api.ErrClockSkew) {
 			return errors.Join(errors.New("ValidateCA does not give ErrClockSkew"), err)

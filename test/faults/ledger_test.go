@@ -160,6 +160,9 @@ func (l *ledger) checkSecret(obj *secrets.Object) error {
 		if time.Now().Before(halfway) && bytes.Equal(old.Data["ca.crt"], obj.Data["ca.crt"]) && slices.Equal(was.DNSNames, credential.Leaf().DNSNames) {
 			l.object(changesNothing, "%s was reissued with no cause", obj.Ref())
 		}
+		if from, to := l.signer(was), l.signer(credential.Leaf()); to < from {
+			l.object(neverBack, "%s went from generation %d to %d", obj.Ref(), from, to)
+		}
 	}
 	l.written[obj.Namespace], l.intact[obj.Namespace] = &issue{obj, credential}, true
 	l.issues[obj.Revision()] = l.written[obj.Namespace]

@@ -8,7 +8,9 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,7 +35,33 @@ func loseAnswers(w *world) {
 	})
 }
 
-func answer429(w *world) { w.workDespite(answer(overloaded)) }
+func answer429(w *world) {
+	w.checkRetryAfter()
+	w.workDespite(answer(overloaded))
+}
+
+// checkRetryAfter refuses a repair as the API server's flow control does, with
+// the delay in a header alone. That replica must not try again any sooner.
+func (w *world) checkRetryAfter() {
+	const seconds = 3
+	defer each(w.running, func(r *replica) func() {
+		var refusedAt atomic.Pointer[time.Time]
+		return r.tap.Intercept(cluster.Request{Verb: "create", Namespace: w.idle}, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if refusedAt.CompareAndSwap(nil, new(time.Now())) {
+				resp := respond(req, http.StatusTooManyRequests, []byte("Too many requests, please try again later.\n"))
+				resp.Header = http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "Retry-After": {strconv.Itoa(seconds)}}
+				return resp, nil
+			}
+			if waited := time.Since(*refusedAt.Load()); waited < seconds*time.Second {
+				w.ledger.object(backsOff, "%s was told to wait %ds, and wrote after %s", r, seconds, waited)
+			}
+			return next.RoundTrip(req)
+		})
+	})()
+	w.remove(w.secret(w.idle))
+	cluster.Eventually(w.t, w.settled)
+}
+
 func answer500(w *world) { w.workDespite(answer(apierrors.NewInternalError(errors.New("injected")))) }
 
 func answer(refusal *apierrors.StatusError) cluster.Interceptor {

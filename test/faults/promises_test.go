@@ -26,6 +26,8 @@ const (
 	oneCA         promise = "there are never two CAs"
 	distrustHolds promise = "a distrusted root never comes back"
 	renewsInTime  promise = "a pod that reloads never holds an expired leaf"
+	neverBack     promise = "no replica undoes a later one's Secret"
+	backsOff      promise = "a 429 pauses background writes"
 )
 
 // objections collects broken promises, from any goroutine.

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/secrets"
@@ -50,6 +52,11 @@ func loseCA(w *world) {
 	for _, r := range w.running {
 		w.awaitRefusal(r, "restore the Secret")
 	}
+	w.restore(backup)
+}
+
+func (w *world) restore(backup *secrets.Object) {
+	w.t.Helper()
 	_, err := w.store.Put(w.t.Context(), w.installation.Object(backup.Ref(), backup.Data, nil))
 	cluster.Must(w.t, err)
 }
@@ -58,7 +65,7 @@ func loseCA(w *world) {
 // be one that has slept through a distrust. It must leave the restore to the others.
 func loseCAToStaleReplica(w *world) {
 	stale := w.follower()
-	wake, outOfTouch := w.freeze(stale), time.After(31*time.Second)
+	wake, outOfTouch := w.freezeBetweenLooks(stale), time.After(31*time.Second)
 	w.rotate(ca.RotateAndDistrustNow)
 	<-outOfTouch
 
@@ -70,6 +77,60 @@ func loseCAToStaleReplica(w *world) {
 	w.remove(w.installation.CASecret(), w.installation.TrustConfigMap())
 	wake()
 	w.awaitRefusal(stale, "may be out of date")
+}
+
+// loseCAWithAllButStaleReplica leaves only a replica that has slept through a
+// distrust. Once the ConfigMap has told it so, it must never restore its copy, even
+// if the ConfigMap is lost too.
+func loseCAWithAllButStaleReplica(w *world) {
+	stale := w.follower()
+	wake, others := w.freezeBetweenLooks(stale), w.others(stale)
+	w.rotate(ca.RotateAndDistrustNow)
+	for _, r := range others {
+		w.kill(r)
+	}
+	backup := w.get(w.installation.CASecret())
+	w.remove(backup.Ref())
+	wake()
+	w.awaitRefusal(stale, "holds no later copy")
+	w.edit(w.installation.TrustConfigMap(), func(obj *secrets.Object) { obj.Data = nil })
+	w.awaitRefusal(stale, "holds no later copy")
+
+	w.restore(backup)
+	for range others {
+		w.start(usual)
+	}
+}
+
+// freezeBetweenLooks has a replica read the CA first, so that it does not wake
+// with half of a look from before its sleep.
+func (w *world) freezeBetweenLooks(r *replica) (wake func()) {
+	w.t.Helper()
+	_, err := r.issuer.ValidateCA(w.t.Context())
+	cluster.Must(w.t, err)
+	return w.freeze(r)
+}
+
+// cutOffFromCA lets a follower reach the tenants but not its own namespace, so
+// that it misses a rotation. It must not undo the new Secrets, which the ledger
+// would notice, and once its view is too old it must sign nothing at all.
+func cutOffFromCA(w *world) {
+	t, stale, request := w.t, w.follower(), api.Request{Namespace: w.idle}
+	defer stale.tap.Refuse(cluster.Request{Namespace: w.installation.Namespace}, apierrors.NewServiceUnavailable("injected"))()
+	tooOld := time.After(min(time.Minute, w.lifetime/2))
+	refuses := func() error {
+		if _, err := stale.issuer.Ensure(t.Context(), request); !errors.Is(err, api.ErrUnavailable) {
+			return errors.Join(errors.New(stale.String()+" does not give ErrUnavailable"), err)
+		}
+		return nil
+	}
+	w.rotate(ca.Rotate)
+	cluster.Eventually(t, refuses) // once its watch shows a Secret that it cannot account for
+
+	<-tooOld
+	cluster.Must(t, w.others(stale)[0].issuer.Release(t.Context(), request))
+	cluster.Consistently(t, 3*time.Second, refuses)
+	w.ensure(w.idle)
 }
 
 func (w *world) awaitRefusal(r *replica, saying string) {
