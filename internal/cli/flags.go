@@ -25,6 +25,16 @@ func refuseEmptyFlags(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
+// oneArgument is cobra.ExactArgs(1), with an error that says what the argument is.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one %s, and was given %d", cmd.Name(), what, len(args))
+		}
+		return nil
+	}
+}
+
 // choiceFlag adds a flag that takes one of a few words, the first by default.
 func choiceFlag(cmd *cobra.Command, flags *pflag.FlagSet, value *string, name, shorthand, help string, choices ...string) {
 	*value = choices[0]

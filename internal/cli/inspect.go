@@ -39,7 +39,7 @@ a global flag names an installation. The exit status is 1 if any check fails.`,
   rotorca inspect /var/run/rotorca --usage client
   rotorca inspect tls.crt --ca-file ca.crt
   rotorca inspect 10.0.0.7:30000 --ca-file ca.crt --server-name 10-0-0-7.team-a.pod.cluster.local`,
-		Args: cobra.ExactArgs(1),
+		Args: oneArgument("Secret, file, directory or endpoint"),
 		RunE: func(cmd *cobra.Command, args []string) error { return in.run(cmd, args[0]) },
 	}
 	flags := cmd.Flags()

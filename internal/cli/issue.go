@@ -33,7 +33,7 @@ Without --ca-file, a service on TCP is verified with the trust ConfigMap in the
 cluster that kubectl would use.`,
 		Example: `  rotorca issue team-c --dir .rotorca
   rotorca issue team-c --server localhost:8443 --ca-file ca.crt --token-file token`,
-		Args: cobra.ExactArgs(1),
+		Args: oneArgument("namespace"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req, err := f.request(args[0])
 			if err != nil {

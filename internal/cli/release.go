@@ -16,7 +16,7 @@ func (a *app) releaseCommand() *cobra.Command {
 and to stop its upkeep. Releasing a Secret that does not exist succeeds. Pods that
 have the certificate can use it until it expires.`,
 		Example: `  rotorca release team-c --dir .rotorca`,
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArgument("namespace"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req, err := f.request(args[0])
 			if err != nil {
