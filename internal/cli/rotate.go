@@ -152,7 +152,7 @@ func (a *app) checkInstalled(ctx context.Context, store secrets.Store) error {
 		return nil
 	}
 	if _, err := store.Get(ctx, a.installation.TrustConfigMap()); err == nil {
-		return fmt.Errorf("%s is missing: unless a running replica restores it, restore it from a backup", ref)
+		return fmt.Errorf("%s is missing: unless a running replica restores it, restore it from a current backup", ref)
 	}
 	return fmt.Errorf("there is no %s: check --name and --namespace, or start the installation with 'rotorca serve'", ref)
 }

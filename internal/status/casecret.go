@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,12 +22,15 @@ func (r Reader) checkCASecret(ctx context.Context, v *view) error {
 	ref := r.Installation.CASecret()
 	var state *secrets.State
 	var obj *secrets.Object
-	suspect, err := r.Cluster.suspect(ctx, ref)
+	suspect, createdAt, err := r.Cluster.examine(ctx, ref)
+	if createdAt.After(v.createdAt) {
+		v.createdAt = createdAt
+	}
 	if suspect {
 		state, obj, err = r.Installation.Read(ctx, r.Store, ref)
 	}
 
-	const restore = ": unless a running replica restores it, restore it from a backup"
+	const restore = ": unless a running replica restores it, restore it from a current backup"
 	switch {
 	case errors.Is(err, api.ErrForbidden):
 		v.notef("no right to get %s: only a running replica's Events can show that it is missing or damaged", ref)
@@ -44,21 +48,21 @@ func (r Reader) checkCASecret(ctx context.Context, v *view) error {
 	return nil
 }
 
-// suspect reports whether the CA Secret has to be read to be judged. A cluster's
+// examine reports whether the CA Secret has to be read to be judged. A cluster's
 // need not be, and so its key stays there, while its metadata shows that the key
 // and the state are as rotorca wrote them.
-func (c *Cluster) suspect(ctx context.Context, ref secrets.Ref) (bool, error) {
+func (c *Cluster) examine(ctx context.Context, ref secrets.Ref) (suspect bool, createdAt time.Time, err error) {
 	if c == nil {
-		return true, nil
+		return true, time.Time{}, nil
 	}
 	meta, err := c.secrets.Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return false, fmt.Errorf("%s: %w", ref, secrets.ErrNotFound)
+		return false, time.Time{}, fmt.Errorf("%s: %w", ref, secrets.ErrNotFound)
 	case err != nil:
-		return false, requestError("get "+ref.String(), err)
+		return false, time.Time{}, requestError("get "+ref.String(), err)
 	}
-	return !slices.ContainsFunc(meta.ManagedFields, wroteCA), nil
+	return !slices.ContainsFunc(meta.ManagedFields, wroteCA), meta.CreationTimestamp.Time, nil
 }
 
 // wroteCA reports whether an entry is rotorca's and has both parts of the CA.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/ca"
 	"github.com/rotorca/rotorca/internal/human"
 	"github.com/rotorca/rotorca/secrets"
@@ -34,12 +35,13 @@ func (v *view) report(now time.Time) *Report {
 	}
 	r.Secrets, r.Orphans = v.assessSecrets(now)
 	r.Next = steps(v.state, r, now)
-	for _, w := range v.warnings {
-		// A replica that was restarted never withdraws its complaint, so an old
-		// one is shown but does not count.
+	for _, w := range latestOfEach(v.warnings) {
+		// A replica that was restarted never withdraws its complaint. So one that is
+		// old, or about objects that have been replaced since, is shown but does not count.
 		_, aboutTenant := v.secretIn(w)
+		mended := api.Reason(w.Reason) == api.ErrCAUnusable && w.At.Before(v.createdAt)
 		switch stops, fresh := w.stopsCA(v.state.Installation), now.Sub(w.At) < recent; {
-		case stops && fresh:
+		case stops && fresh && !mended:
 			r.Problems = append(r.Problems, fmt.Sprintf("a replica reported %s: %s", human.Relative(w.At, now), w.Message))
 		case stops, fresh && !aboutTenant:
 			r.Warnings = append(r.Warnings, w)
@@ -47,6 +49,21 @@ func (v *view) report(now time.Time) *Report {
 	}
 	r.Healthy = len(r.Problems) == 0 && len(r.Unread) == 0 && r.unhealthy() == 0
 	return r
+}
+
+// latestOfEach drops each warning that a later one repeats, as every replica
+// records its own.
+func latestOfEach(oldestFirst []Warning) []Warning {
+	var latest []Warning
+	seen := map[Warning]bool{}
+	for _, w := range slices.Backward(oldestFirst) {
+		if text := (Warning{Subject: w.Subject, Reason: w.Reason, Message: w.Message}); !seen[text] {
+			seen[text] = true
+			latest = append(latest, w)
+		}
+	}
+	slices.Reverse(latest)
+	return latest
 }
 
 func (r *Report) unhealthy() (n int) {

@@ -35,6 +35,9 @@ type view struct {
 	state *secrets.State
 	// changedAt is when the state last took a routine change, or zero.
 	changedAt time.Time
+	// createdAt is when the newer of the CA's two objects was created, as far as
+	// the Reader can see. Every recovery creates one anew.
+	createdAt time.Time
 	// secrets are those with the name of one of the state's profiles.
 	secrets map[secrets.Ref]*secrets.Object
 	// labelled is the metadata of every Secret that is labelled as rotorca's.
@@ -87,7 +90,10 @@ func (r Reader) readState(ctx context.Context) (*secrets.State, *secrets.Object,
 }
 
 func (r Reader) gather(ctx context.Context, state *secrets.State, mirror *secrets.Object) (*view, error) {
-	v := &view{state: state, changedAt: mirror.ChangedAt(), secrets: map[secrets.Ref]*secrets.Object{}, looked: map[string][]string{}}
+	v := &view{
+		state: state, changedAt: mirror.ChangedAt(), createdAt: mirror.CreationTimestamp.Time,
+		secrets: map[secrets.Ref]*secrets.Object{}, looked: map[string][]string{},
+	}
 	if !bytes.Equal(mirror.Data[corev1.ServiceAccountRootCAKey], state.Bundle()) {
 		v.problemf("ca.crt in %s is not the current bundle: no replica leads, or the leader cannot write it", mirror.Ref())
 	}

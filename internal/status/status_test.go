@@ -214,6 +214,18 @@ func TestProblemsOfTheCA(t *testing.T) {
 	}
 }
 
+func TestReplicasThatAgreeAreQuotedOnce(t *testing.T) {
+	w := newWorld(t)
+	w.warn(installation.CASecret(), "CAUnusable", born)
+	w.warn(installation.CASecret(), "CAUnusable", born.Add(time.Minute))
+	if diff := cmp.Diff([]string{"a replica reported 1m ago: the server said no"}, w.report(born.Add(2*time.Minute)).Problems); diff != "" {
+		t.Error(diff)
+	}
+	if got := w.report(born.Add(time.Hour)).Warnings; len(got) != 1 {
+		t.Errorf("got the warnings %v, want one", got)
+	}
+}
+
 func TestText(t *testing.T) {
 	w := newWorld(t)
 	w.mint("team-b", born.Add(53*day))

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -124,6 +125,39 @@ func TestStatusFindsADamagedCAWithNoReplica(t *testing.T) {
 	}
 	cluster.Must(t, in.Client.Delete(t.Context(), secret))
 	in.exits(in.start(in.Config(), "status"), 1, "-ca is missing")
+}
+
+// A replica that is stopped for a recovery never withdraws its complaint.
+func TestStatusIsHealthyAfterARecovery(t *testing.T) {
+	for _, recovery := range []string{"restore", "start afresh"} {
+		t.Run(recovery, func(t *testing.T) {
+			in := install(t)
+			account := in.Account(t, in.namespace)
+			account.Grant(t, in.namespace, cluster.Rule("get", "configmaps"), cluster.Rule("list", "events"))
+			account.Grant(t, "", cluster.Rule("list", "secrets", in.secret))
+			viewer := account.Config(t)
+
+			serve := in.start(in.Config(), "serve")
+			serve.AwaitOutput(t, `"msg":"Ready"`)
+			serve.Stop(t)
+			backup := in.Secret(t, in.namespace, in.name+"-ca")
+			cluster.Must(t, in.Client.Delete(t.Context(), backup))
+			serve = in.start(in.Config(), "serve")
+			cluster.Eventually(t, func() error { return in.outcome(in.start(viewer, "status"), 1, "a replica reported .* is missing") })
+			serve.Stop(t)
+			time.Sleep(time.Second) // the resolution of the API server's timestamps
+
+			if recovery == "restore" {
+				backup.ResourceVersion = ""
+				in.Create(t, backup)
+				viewer = in.Config() // only the CA Secret shows it
+			} else {
+				cluster.Must(t, in.Client.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: in.namespace, Name: in.name + "-trust"}}))
+			}
+			in.start(in.Config(), "serve").AwaitOutput(t, `"msg":"Ready"`)
+			in.exits(in.start(viewer, "status"), 0, "is healthy")
+		})
+	}
 }
 
 func TestRotateNamesStragglers(t *testing.T) {
