@@ -163,9 +163,10 @@ func encodeCertificate(cert *x509.Certificate) string {
 	return string(pemfile.EncodeCertificates(cert))
 }
 
-func decodeCertificate(text string) (cert *x509.Certificate, err error) {
+// decodeCertificate undoes encodeCertificate, so no text is no certificate.
+func decodeCertificate(text string) (*x509.Certificate, error) {
 	if text == "" {
-		return cert, err
+		return nil, nil
 	}
 	certs, err := pemfile.Certificates([]byte(text))
 	if err != nil {
