@@ -44,6 +44,9 @@ func Adopt(name string, legacy Legacy, p Policy, now time.Time) (Authority, erro
 	}
 	root := legacy.Root
 	if err := legacy.check(now); err != nil {
+		if len(root.Subject.Names) == 0 {
+			return Authority{}, fmt.Errorf("the certificate %w", err)
+		}
 		return Authority{}, fmt.Errorf("certificate %.200q %w", root.Subject, err)
 	}
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rotorca/rotorca/internal/duration"
 	"github.com/rotorca/rotorca/mtls"
 )
 
@@ -89,7 +90,8 @@ func (a Authority) template(leaf Leaf, keyType KeyType, now time.Time) (*x509.Ce
 	}
 	signing := a.Signing()
 	if leaf.Lifetime > signing.LongestLeaf {
-		return nil, fmt.Errorf("leaf lifetime %s is over the %s that generation %d may sign", leaf.Lifetime, signing.LongestLeaf, signing.Number)
+		return nil, fmt.Errorf("leaf lifetime %s is over the %s that generation %d may sign",
+			duration.Format(leaf.Lifetime), duration.Format(signing.LongestLeaf), signing.Number)
 	}
 	if parsed, err := mtls.ParseIdentity(leaf.Identity.String()); err != nil || parsed != leaf.Identity {
 		return nil, fmt.Errorf("identity %q is malformed", leaf.Identity.String())

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rotorca/rotorca/api"
+	"github.com/rotorca/rotorca/internal/duration"
 )
 
 // Ensure implements [api.Issuer]. It makes no request of the store if the
@@ -106,7 +107,7 @@ func (r *Rotator) resolve(ctx context.Context, req api.Request) (*view, Profile,
 	}
 	if limit := p.Lifetime / 10 * 9; req.MinValidity > limit {
 		return nil, Profile{}, fmt.Errorf("%w: MinValidity %s is over %s, nine tenths of the lifetime of profile %q",
-			api.ErrInvalidRequest, req.MinValidity, limit, p.Name)
+			api.ErrInvalidRequest, duration.Format(req.MinValidity), duration.Format(limit), p.Name)
 	}
 	if err := r.namespaces.check(ctx, p, req.Namespace); err != nil {
 		return nil, Profile{}, err

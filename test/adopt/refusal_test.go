@@ -44,7 +44,7 @@ func TestRefusals(t *testing.T) {
 		{"version 1", oldCA{version1(t, request, good.key), good.key}.args(t), 1, "version 1"},
 		{"intermediate", good.issue(t, true).args(t), 1, `is an intermediate, issued by "CN=Example root,O=Example"`},
 		{"intermediate with its parent's name", lookAlike.issue(t, true).args(t), 1, "is not signed by its own key"},
-		{"empty subject", edited(func(c *x509.Certificate) { c.Subject = pkix.Name{} }), 1, "empty subject"},
+		{"empty subject", edited(func(c *x509.Certificate) { c.Subject = pkix.Name{} }), 1, "the certificate has an empty subject"},
 		{"MD5", opensslCA(t, rsaPKCS1, isCA, "-md5").args(t), 1, "signature that cannot be checked"},
 
 		{"mismatched key", oldCA{good.cert, lookAlike.key}.args(t), 1, "does not match"},

@@ -207,7 +207,7 @@ func TestMinValidity(t *testing.T) {
 		t.Errorf("asking for six days left %s, and a result that ends at %s", left, longer.NotAfter)
 	}
 	_, err = r.Ensure(t.Context(), api.Request{Namespace: ns, MinValidity: 8 * day})
-	wantReason(t, err, api.ErrInvalidRequest, "MinValidity")
+	wantReason(t, err, api.ErrInvalidRequest, "MinValidity 8d is over 6d7h12m")
 	cluster.Must(t, in.untouched(stored)())
 }
 
