@@ -14,6 +14,14 @@ type stored struct {
 	unreadable error
 }
 
+// version returns "" for an object that is absent.
+func (s stored) version() string {
+	if s.obj == nil {
+		return ""
+	}
+	return s.obj.ResourceVersion
+}
+
 // A remedy is what a replica does about the CA Secret that it finds.
 type remedy int
 

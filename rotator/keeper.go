@@ -62,6 +62,11 @@ func (k *keeper) syncOnce(ctx context.Context) (*secrets.State, error) {
 	}
 
 	remedy, err := diagnose(k.installation, k.held.state, secret, mirror)
+	if remedy == create || remedy == restore {
+		if err := k.recheck(ctx, mirror); err != nil {
+			return nil, err
+		}
+	}
 	switch remedy {
 	case refuse:
 		return nil, err
@@ -102,6 +107,17 @@ func (k *keeper) read(ctx context.Context, ref secrets.Ref) (stored, error) {
 		return stored{obj: obj, unreadable: err}, nil
 	}
 	return stored{}, err
+}
+
+// recheck fails as a lost race if the ConfigMap has changed since it was read. The
+// swap cannot guard a Secret that is gone, and while that was being read another
+// replica may have made a CA, or distrusted the one that is held.
+func (k *keeper) recheck(ctx context.Context, mirror stored) error {
+	again, err := k.read(ctx, k.installation.TrustConfigMap())
+	if err == nil && again.version() != mirror.version() {
+		err = fmt.Errorf("%w: %s has changed", secrets.ErrConflict, k.installation.TrustConfigMap())
+	}
+	return err
 }
 
 // checkClock refuses to go on with a clock that is further from the API server's

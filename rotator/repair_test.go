@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -106,5 +107,43 @@ func TestReplicaThatWasOutOfTouchWaitsBeforeItRestores(t *testing.T) {
 	})
 	if waited := time.Since(relented); waited < 2500*time.Millisecond {
 		t.Errorf("it restored after %s, before a replica in touch was sure to have looked", waited)
+	}
+}
+
+// Between its reads of the ConfigMap and of the Secret, another replica makes the
+// CA, and the Secret is lost.
+func TestSlowReadMakesNoSecondCA(t *testing.T) {
+	w := newWorld(t)
+	slow, err := rotator.New(w, rotator.Config{})
+	must(t, err)
+	secret := slow.Installation().CASecret()
+	reading, resume := make(chan struct{}), make(chan struct{})
+	hold := sync.OnceFunc(func() {
+		close(reading)
+		select {
+		case <-resume:
+		case <-t.Context().Done():
+		}
+	})
+	w.refusal.Store(new(func(_ string, ref secrets.Ref) error {
+		if ref == secret {
+			hold()
+		}
+		return nil
+	}))
+	run(t, slow.Start)
+	<-reading
+
+	(&world{Store: w.Store}).follower(t, rotator.Config{}).stop()
+	obj, err := w.Store.Get(t.Context(), secret)
+	must(t, err)
+	must(t, w.Delete(t.Context(), obj))
+	close(resume)
+
+	if _, err := slow.ValidateCA(t.Context()); !errors.Is(err, api.ErrCAUnusable) {
+		t.Errorf("ValidateCA: %v, want ErrCAUnusable", err)
+	}
+	if _, err := w.Store.Get(t.Context(), secret); !errors.Is(err, secrets.ErrNotFound) {
+		t.Errorf("reading the CA Secret: %v, want it to be still missing", err)
 	}
 }

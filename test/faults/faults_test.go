@@ -57,6 +57,7 @@ var faults = []fault{
 	{"mint that lands after a distrust", mintStale, "objects", false},
 	{"deleted CA Secret", deleteCA, "objects", false},
 	{"deleted CA Secret and ConfigMap", deleteCAAndMirror, "objects", false},
+	{"CA Secret deleted during a slow read", deleteCADuringSlowRead, "objects", false},
 	{"rolled-back CA Secret", rollBackCA, "objects", false},
 	{"CA Secret lost with every replica", loseCA, "objects", true},
 

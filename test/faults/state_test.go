@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"time"
@@ -21,6 +22,29 @@ func deleteCA(w *world) {
 func deleteCAAndMirror(w *world) {
 	w.remove(w.installation.CASecret(), w.installation.TrustConfigMap())
 	w.within(promptly, w.settled)
+}
+
+// deleteCADuringSlowRead puts a distrust and a deletion between a follower's read
+// of the ConfigMap and its read of the Secret. It must not restore by the first.
+func deleteCADuringSlowRead(w *world) {
+	t, slow := w.t, w.follower()
+	defer slow.tap.Refuse(cluster.Request{Resource: "leases"}, apierrors.NewServiceUnavailable("injected"))()
+	read := cluster.Request{Verb: "get", Resource: "secrets", Name: w.installation.CASecret().Name}
+	release := slow.tap.Hold(read)
+	w.auditReplica(slow) // which forgets the requests so far
+	w.background(func(ctx context.Context) { _, _ = slow.issuer.ValidateCA(ctx) })
+	cluster.Eventually(t, func() error {
+		if slow.tap.Count(read) == 0 {
+			return errors.New("it does not read the CA")
+		}
+		return nil
+	})
+	w.rotate(ca.RotateAndDistrustNow)
+
+	defer each(w.others(slow), func(r *replica) func() { return r.tap.Hold(read) })()
+	w.remove(w.installation.CASecret())
+	release()
+	_, _ = slow.issuer.ValidateCA(t.Context()) // which waits for that look to end
 }
 
 // rollBackCA restores a backup from before a distrust: first the CA Secret alone,
