@@ -137,6 +137,19 @@ func TestForeignSecretIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestSecretThatLosesItsOwnerMarkIsLeftAloneUntilItIsDeleted(t *testing.T) {
+	in := install(t)
+	r, ns := in.start(), in.tenant()
+	in.ensure(r, ns)
+	taken := in.edit(ns, in.secretName(), func(s *corev1.Secret) { s.Annotations = nil })
+	in.awaitEvent(corev1.EventTypeWarning, string(api.ErrForeignSecret), ns)
+	awaitMetric(t, r, 1, "rotorca_secrets", "state=foreign")
+	cluster.Must(t, in.untouched(taken)())
+
+	cluster.Must(t, in.Client.Delete(t.Context(), taken))
+	in.awaitCurrent(ns)
+}
+
 func TestFailedRenewalGivesTheOldSecretOnlyUntilItExpires(t *testing.T) {
 	in := install(t)
 	r, ns := in.start(), in.tenant()
