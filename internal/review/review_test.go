@@ -28,10 +28,12 @@ func (f tokenFunc) Create(_ context.Context, r *authenticationv1.TokenReview, _ 
 	return r, err
 }
 
-type accessFunc func(authorizationv1.SubjectAccessReviewSpec) (bool, error)
+type verdict = authorizationv1.SubjectAccessReviewStatus
+
+type accessFunc func(authorizationv1.SubjectAccessReviewSpec) (verdict, error)
 
 func (f accessFunc) Create(_ context.Context, r *authorizationv1.SubjectAccessReview, _ metav1.CreateOptions) (_ *authorizationv1.SubjectAccessReview, err error) {
-	r.Status.Allowed, err = f(r.Spec)
+	r.Status, err = f(r.Spec)
 	return r, err
 }
 
@@ -46,6 +48,9 @@ func counting(reviews *atomic.Int64) *Reviewer {
 		if strings.HasPrefix(token, "good") {
 			return accepted(), nil
 		}
+		if token == "unanswered" {
+			return authenticationv1.TokenReviewStatus{}, errors.New("down")
+		}
 		return authenticationv1.TokenReviewStatus{}, nil
 	}), nil, Options{Audience: "rotorca"})
 }
@@ -59,7 +64,10 @@ func TestHowLongAnAnswerHolds(t *testing.T) {
 		for _, tc := range []struct {
 			token string
 			holds time.Duration
-		}{{jwt("good", 7*time.Second), 7 * time.Second}, {"good", 30 * time.Second}, {jwt("good", time.Hour), 30 * time.Second}, {"bad", 5 * time.Second}} {
+		}{
+			{jwt("good", 7*time.Second), 7 * time.Second}, {"good", 30 * time.Second}, {jwt("good", time.Hour), 30 * time.Second},
+			{"bad", 5 * time.Second}, {"unanswered", 250 * time.Millisecond},
+		} {
 			var reviews atomic.Int64
 			r := counting(&reviews)
 			for i, wait := range []time.Duration{0, tc.holds - time.Millisecond, time.Millisecond} {
@@ -67,6 +75,34 @@ func TestHowLongAnAnswerHolds(t *testing.T) {
 				_, _ = r.Authenticate(t.Context(), tc.token, "host:1")
 				if want := []int64{1, 1, 2}[i]; reviews.Load() != want {
 					t.Errorf("%s: %d reviews after step %d, want %d", tc.token, reviews.Load(), i, want)
+				}
+			}
+		}
+	})
+}
+
+func TestHowLongADecisionHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for name, tc := range map[string]struct {
+			status verdict
+			err    error
+			holds  time.Duration
+		}{
+			"yes":        {status: verdict{Allowed: true}, holds: 30 * time.Second},
+			"no":         {holds: 5 * time.Second},
+			"yes and no": {status: verdict{Allowed: true, Denied: true}, holds: 5 * time.Second},
+			"a failure":  {status: verdict{Allowed: true}, err: errors.New("down"), holds: 250 * time.Millisecond},
+		} {
+			var reviews atomic.Int64
+			r := newReviewer(nil, accessFunc(func(authorizationv1.SubjectAccessReviewSpec) (verdict, error) {
+				reviews.Add(1)
+				return tc.status, tc.err
+			}), Options{})
+			for i, wait := range []time.Duration{0, tc.holds - time.Millisecond, time.Millisecond} {
+				time.Sleep(wait)
+				allowed, _ := r.Allowed(t.Context(), &User{}, Access{})
+				if want := []int64{1, 1, 2}[i]; reviews.Load() != want || allowed != (name == "yes") {
+					t.Errorf("%s: allowed is %v with %d reviews after step %d, want %d", name, allowed, reviews.Load(), i, want)
 				}
 			}
 		}
@@ -141,6 +177,24 @@ func TestAFloodIsBoundedAndSparesKnownCallers(t *testing.T) {
 	})
 }
 
+func TestARevokedTokenIsRationedLikeAnyOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		status := accepted()
+		r := newReviewer(tokenFunc(func(string) (authenticationv1.TokenReviewStatus, error) { return status, nil }), nil, Options{})
+		_, _ = r.Authenticate(t.Context(), "token", "host:1")
+		status.Authenticated = false
+		for _, want := range []api.Reason{api.ErrUnauthenticated, api.ErrRateLimited} {
+			time.Sleep(time.Minute)
+			for i := range laneBurst {
+				_, _ = r.Authenticate(t.Context(), fmt.Sprint("junk", i), "host:1")
+			}
+			if _, err := r.Authenticate(t.Context(), "token", "host:1"); !errors.Is(err, want) {
+				t.Errorf("got %v, want %s", err, want)
+			}
+		}
+	})
+}
+
 func TestDoubtfulAnswersAreRefusals(t *testing.T) {
 	const token = "a-secret-token"
 	for name, tc := range map[string]struct {
@@ -162,9 +216,9 @@ func TestDoubtfulAnswersAreRefusals(t *testing.T) {
 func TestADecisionIsForOneUserAndOneAccess(t *testing.T) {
 	r := newReviewer(
 		tokenFunc(func(group string) (authenticationv1.TokenReviewStatus, error) { return accepted(group), nil }),
-		accessFunc(func(spec authorizationv1.SubjectAccessReviewSpec) (bool, error) {
+		accessFunc(func(spec authorizationv1.SubjectAccessReviewSpec) (verdict, error) {
 			url := spec.NonResourceAttributes
-			return spec.Groups[0] == "scrapers" && spec.ResourceAttributes == nil && url.Verb == "get" && url.Path == "/metrics", nil
+			return verdict{Allowed: spec.Groups[0] == "scrapers" && spec.ResourceAttributes == nil && url.Verb == "get" && url.Path == "/metrics"}, nil
 		}), Options{})
 	for _, tc := range []struct {
 		group, path string
@@ -177,6 +231,15 @@ func TestADecisionIsForOneUserAndOneAccess(t *testing.T) {
 		if got, err := r.Allowed(t.Context(), user, Access{Verb: "get", Path: tc.path}); got != tc.want || err != nil {
 			t.Errorf("%+v: %v, %v", tc, got, err)
 		}
+	}
+}
+
+// An authorizer may narrow a token by its extras, such as scopes or its pod's name.
+func TestTheAuthorizerIsToldAllOfTheUser(t *testing.T) {
+	user := authenticationv1.UserInfo{Username: "user", UID: "uid", Groups: []string{"group"}, Extra: map[string]authenticationv1.ExtraValue{"scopes": {"read"}}}
+	spec := accessReview(user, Access{}).Spec
+	if got, want := fmt.Sprintln(spec.User, spec.UID, spec.Groups, spec.Extra), fmt.Sprintln(user.Username, user.UID, user.Groups, user.Extra); got != want {
+		t.Errorf("got %swant %s", got, want)
 	}
 }
 

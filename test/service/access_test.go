@@ -143,7 +143,10 @@ func TestAGrantCoversOnlyItsNamespace(t *testing.T) {
 	_, err := client.Ensure(t.Context(), api.Request{Namespace: other})
 	wantReason(t, err, api.ErrPermissionDenied)
 	wantReason(t, client.Release(t.Context(), api.Request{Namespace: other}), api.ErrPermissionDenied)
-	if _, list := watchSecrets(bearing(t, account.Token(t, "rotorca")), t, s.dial(t)); list != granted+"/runner" {
+	ctx, conn := bearing(t, account.Token(t, "rotorca")), s.dial(t)
+	_, err = rotorcav1.NewIssuerServiceClient(conn).SignOperator(ctx, &rotorcav1.SignOperatorRequest{Namespace: other})
+	wantStatus(t, "SignOperator", err, codes.PermissionDenied, other)
+	if _, list := watchSecrets(ctx, t, conn); list != granted+"/runner" {
 		t.Errorf("the stream lists %s", list)
 	}
 }
@@ -170,6 +173,19 @@ func TestAnEmptyProfileIsAuthorizedByTheNameItMeans(t *testing.T) {
 	}
 }
 
+// unbind takes away what the account was granted in that one namespace.
+func (s *site) unbind(t *testing.T, namespace string, account cluster.Account) {
+	t.Helper()
+	bindings := s.Clientset.RbacV1().RoleBindings(namespace)
+	list, err := bindings.List(t.Context(), metav1.ListOptions{})
+	cluster.Must(t, err)
+	for _, binding := range list.Items {
+		if binding.Subjects[0].Name == account.Name {
+			cluster.Must(t, bindings.Delete(t.Context(), binding.Name, metav1.DeleteOptions{}))
+		}
+	}
+}
+
 func TestStreamsEndWhenTheRightIsWithdrawn(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -177,23 +193,13 @@ func TestStreamsEndWhenTheRightIsWithdrawn(t *testing.T) {
 	s.start(t)
 	ns, conn := s.Namespace(t, "team"), s.dial(t)
 	ensure(t, s.rotator, ns, "")
-	unbind := func(t *testing.T, namespace string, account cluster.Account) {
-		bindings := s.Clientset.RbacV1().RoleBindings(namespace)
-		list, err := bindings.List(t.Context(), metav1.ListOptions{})
-		cluster.Must(t, err)
-		for _, binding := range list.Items {
-			if binding.Subjects[0].Name == account.Name {
-				cluster.Must(t, bindings.Delete(t.Context(), binding.Name, metav1.DeleteOptions{}))
-			}
-		}
-	}
 	for name, tc := range map[string]struct {
 		withdraw  func(*testing.T, cluster.Account)
 		code      codes.Code
 		endsTrust bool
 	}{
-		"in the target namespace": {func(t *testing.T, a cluster.Account) { unbind(t, ns, a) }, codes.PermissionDenied, false},
-		"in rotorca's own":        {func(t *testing.T, a cluster.Account) { unbind(t, s.installation.Namespace, a) }, codes.PermissionDenied, true},
+		"in the target namespace": {func(t *testing.T, a cluster.Account) { s.unbind(t, ns, a) }, codes.PermissionDenied, false},
+		"in rotorca's own":        {func(t *testing.T, a cluster.Account) { s.unbind(t, s.installation.Namespace, a) }, codes.PermissionDenied, true},
 		"with the account": {func(t *testing.T, a cluster.Account) {
 			cluster.Must(t, s.Clientset.CoreV1().ServiceAccounts(ns).Delete(t.Context(), a.Name, metav1.DeleteOptions{}))
 		}, codes.Unauthenticated, true},
@@ -217,6 +223,57 @@ func TestStreamsEndWhenTheRightIsWithdrawn(t *testing.T) {
 			wantStatus(t, "Ensure", err, tc.code, "")
 		})
 	}
+}
+
+func TestAStreamNeedsRotorcasGrantForEachProfile(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, rotator.Profile{Name: "first"}, rotator.Profile{Name: "second"})
+	s.serverConfig.ReviewCacheTime = time.Nanosecond
+	s.start(t)
+	ns, conn, account := s.Namespace(t, "team"), s.dial(t), s.operator(t, "first")
+	ensure(t, s.rotator, ns, "first")
+	second := changeOf(ensure(t, s.rotator, ns, "second"))
+	ctx := bearing(t, account.Token(t, "rotorca"))
+	account.Grant(t, ns, use("second"))
+	if _, list := watchSecrets(ctx, t, conn); list != ns+"/first" {
+		t.Errorf("with the tenant's grant alone, the stream lists %s", list)
+	}
+
+	account.Grant(t, s.installation.Namespace, use("second"))
+	one, err := rotorcav1.NewIssuerServiceClient(conn).WatchSecrets(ctx, &rotorcav1.WatchSecretsRequest{Profile: "second"})
+	cluster.Must(t, err)
+	if message, err := one.Recv(); err != nil || len(message.GetChanges()) != 1 || wire.ToChange(message.GetChanges()[0]) != second {
+		t.Errorf("a stream of one profile lists %v, %v, want %v", message, err, second)
+	}
+
+	both, _ := watchSecrets(ctx, t, conn)
+	s.unbind(t, s.installation.Namespace, account)
+	wantStatus(t, "a stream of both", lastError(both), codes.PermissionDenied, `may no longer use profile "second"`)
+}
+
+func TestAStreamOutlastsATenantThatHasGone(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.serverConfig.ReviewCacheTime = time.Nanosecond
+	s.start(t)
+	ns, conn := s.Namespace(t, "team"), s.dial(t)
+	account := s.Account(t, ns)
+	account.Grant(t, s.installation.Namespace, use("runner"))
+	account.Grant(t, ns, use("runner"))
+	ensure(t, s.rotator, ns, "")
+	stream, _ := watchSecrets(bearing(t, account.Token(t, "rotorca")), t, conn)
+
+	cluster.Must(t, s.rotator.Release(t.Context(), api.Request{Namespace: ns}))
+	for gone := false; !gone; {
+		message, err := stream.Recv()
+		cluster.Must(t, err)
+		gone = message.GetChanges()[0].GetRevision() == ""
+	}
+	s.unbind(t, ns, account)
+	s.tap.Reset()
+	cluster.Eventually(t, func() error { // each look at the caller's rights starts with its token
+		return expect(s.tap.Count(cluster.Request{Resource: "tokenreviews"}) >= 3, "the stream has ended")
+	})
 }
 
 func TestReviewsFailClosed(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 
@@ -67,6 +68,11 @@ func TestBadTokensAreRefusedByName(t *testing.T) {
 				t.Errorf("%s: the token is in the error or the log", method)
 			}
 		}
+	}
+
+	good := account.Token(t, "rotorca")
+	for method, err := range everyMethod(metadata.AppendToOutgoingContext(bearing(t, good), "authorization", "Bearer "+good), conn, ns, "") {
+		wantStatus(t, method, err, codes.Unauthenticated, "more than one authorization header")
 	}
 
 	cluster.Must(t, cluster.Check(t.Context(), conn))
