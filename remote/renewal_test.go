@@ -89,3 +89,20 @@ func TestTheLifeOfAnOperatorCertificate(t *testing.T) {
 		must(t, use())
 	})
 }
+
+// A runner would refuse it, and the sweep may be half a second away or busy.
+func TestADistrustedOperatorCertificateIsReplacedAtItsNextUse(t *testing.T) {
+	authority := testpki.NewCA()
+	all := &operators{life: t.Context(), trust: newTrust(false)}
+	all.sign = func(context.Context, secret) (*certificate, error) {
+		chain, key := authority.Issue(testpki.Leaf{Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+		return newCertificate(chain, key, 0), nil
+	}
+	for range 2 {
+		must(t, all.trust.mount([]byte(bundleOf(authority.Roots...))))
+		credential, err := operator{all, secret{"team", "runner"}}.Credential(t.Context())
+		must(t, err)
+		must(t, credential.Leaf().CheckSignatureFrom(authority.Roots[0]))
+		authority = authority.Rotate().Distrust()
+	}
+}

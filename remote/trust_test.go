@@ -2,6 +2,8 @@ package remote
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -15,6 +17,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/rotorca/rotorca/api"
 	rotorcav1 "github.com/rotorca/rotorca/api/v1"
@@ -42,9 +45,9 @@ type impostor struct {
 	rotorcav1.UnimplementedIssuerServiceServer
 	status   *rotorcav1.CAStatus
 	calls    atomic.Int64
-	hungUp   chan struct{} // gets a value for each stream that the client ends
-	asked    chan struct{} // gets a value for each ValidateCA
-	answered chan struct{} // ValidateCA answers once the test closes it
+	hungUp   chan struct{}    // gets a value for each stream that the client ends
+	asked    chan metadata.MD // gets that of each ValidateCA
+	answered chan struct{}    // ValidateCA answers once the test closes it
 }
 
 func (m *impostor) WatchTrust(_ *rotorcav1.WatchTrustRequest, stream grpc.ServerStreamingServer[rotorcav1.WatchTrustResponse]) error {
@@ -55,9 +58,10 @@ func (m *impostor) WatchTrust(_ *rotorcav1.WatchTrustRequest, stream grpc.Server
 	return nil
 }
 
-func (m *impostor) ValidateCA(context.Context, *rotorcav1.ValidateCARequest) (*rotorcav1.ValidateCAResponse, error) {
+func (m *impostor) ValidateCA(ctx context.Context, _ *rotorcav1.ValidateCARequest) (*rotorcav1.ValidateCAResponse, error) {
 	m.calls.Add(1)
-	m.asked <- struct{}{}
+	md, _ := metadata.FromIncomingContext(ctx)
+	m.asked <- md
 	<-m.answered
 	return &rotorcav1.ValidateCAResponse{Ca: m.status}, nil
 }
@@ -68,7 +72,7 @@ func pose(t *testing.T, authority *testpki.CA, identity string) (*impostor, *Cli
 	chain, key := authority.Issue(testpki.Leaf{URI: identity, DNSName: "localhost", Usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}})
 	m := &impostor{
 		status: &rotorcav1.CAStatus{Epoch: 99, Generation: 99, Bundle: bundleOf(authority.Roots[0], testpki.NewCA().Roots[0])},
-		hungUp: make(chan struct{}, 100), asked: make(chan struct{}, 100), answered: make(chan struct{}),
+		hungUp: make(chan struct{}, 100), asked: make(chan metadata.MD, 100), answered: make(chan struct{}),
 	}
 	server := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{chain[0].Raw}, PrivateKey: key})))
 	rotorcav1.RegisterIssuerServiceServer(server, m)
@@ -125,6 +129,34 @@ func TestAHolderOfTheOldKeyCannotFeedTrust(t *testing.T) {
 		t.Errorf("%d more calls reached it: %v", m.calls.Load()-calls, err)
 	}
 	wantRoots(t, client.trust, fresh.Roots...)
+}
+
+func TestTheCallersMetadataStaysBehind(t *testing.T) {
+	m, client := pose(t, testpki.NewCA(), "spiffe://cluster.local/service")
+	receive(t, client.Ready())
+	close(m.answered)
+	_, err := client.ValidateCA(metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer another", "cookie", "private"))
+	must(t, err)
+	if md := receive(t, m.asked); !slices.Equal(md["authorization"], []string{"Bearer token"}) || md["cookie"] != nil {
+		t.Errorf("the service got %v", md)
+	}
+}
+
+func TestARootFromBeforeAdoptionStaysTrusted(t *testing.T) {
+	public, key, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	sign := func(pathLimited bool) *x509.Certificate {
+		template := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: pathLimited}
+		der, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
+		must(t, err)
+		root, err := x509.ParseCertificate(der)
+		must(t, err)
+		return root
+	}
+	original, adopted, trust := sign(true), sign(false), newTrust(false)
+	must(t, trust.mount([]byte(bundleOf(original))))
+	must(t, trust.hear(trust.view.Load(), &rotorcav1.CAStatus{Bundle: bundleOf(adopted)}))
+	wantRoots(t, trust, original)
 }
 
 func TestWhatTheServiceMayDoToTrust(t *testing.T) {
