@@ -84,6 +84,17 @@ func TestVerifiesAgreesWithCryptoX509(t *testing.T) {
 	}
 }
 
+func TestAnExpiredRootVerifiesNothing(t *testing.T) {
+	first := newState(t, nil)
+	end := first.Authority.Signing().Root.NotAfter
+	next := rotated(t, first, ca.Rotate, end.Add(-day))
+	for offset, want := range map[time.Duration]bool{-time.Second: true, time.Second: false} {
+		if got := holding(first.Bundle()).verifies(next.Authority, end.Add(offset)); got != want {
+			t.Errorf("%s from its expiry, verifies is %v", offset, got)
+		}
+	}
+}
+
 func TestRival(t *testing.T) {
 	first, other := newState(t, nil), newState(t, nil)
 	own := rotated(t, first, ca.Rotate, start)

@@ -141,6 +141,12 @@ func TestPodsAreSafeWhenLeavesAreIrregular(t *testing.T) {
 			w.pass(time.Hour)
 			relive(w, 7*day)
 		},
+		"the record has the epoch of a CA that is no more": func(w *world) {
+			w.record["s"] = loaded{NotAfter: w.podsHold.NotAfter, Epoch: 5}
+			w.pass(time.Hour)
+			w.state = rotated(w.t, w.state, ca.RotateAndDistrustNow, w.now)
+			w.mint()
+		},
 		"a rollout while renewal was overdue": func(w *world) {
 			w.now = w.now.Add(6 * day)
 			w.roll()
@@ -169,6 +175,11 @@ func TestNoRestartUnlessThereIsSomethingBetter(t *testing.T) {
 		if reason := w.offer.restartReason(w.podsHold, w.name, now); reason != "" {
 			t.Errorf("with renewals failing: %s", reason)
 		}
+	}
+	w.now = w.now.Add(day)
+	w.mint()
+	if reason := w.offer.restartReason(w.podsHold, w.name, w.offer.NotAfter.Add(time.Minute)); reason != "" {
+		t.Errorf("with a later leaf that has expired too: %s", reason)
 	}
 }
 

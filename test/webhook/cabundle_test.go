@@ -241,6 +241,23 @@ func TestStaleReplicaNeverPutsBackADistrustedBundle(t *testing.T) {
 	})
 }
 
+func TestSlowPatchNeverPutsBackADistrustedBundle(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.Create(t, validating(s.Name, unused))
+	r := s.newReplica(t, s.injecting(t, s.Name))
+	release := r.Tap.Hold(patchOfBundle)
+	r.Run(t)
+	cluster.Eventually(t, func() error { return expect(r.Tap.Count(patchOfBundle) > 0, "it has not tried") })
+
+	s.overwrite(t, s.Name, s.rotate(t, ca.RotateAndDistrustNow).Bundle()) // as a quicker replica would
+	release()
+	cluster.Eventually(t, r.ready)
+	if n := s.getValidating(t, s.Name).Generation - 1; n != 1 {
+		t.Errorf("the caBundle was written %d times, want once", n)
+	}
+}
+
 func TestAnotherInjectorIsReportedAndNotRaced(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

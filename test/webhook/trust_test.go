@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -94,6 +95,31 @@ func TestTrustIsCopiedByListAndBySelector(t *testing.T) {
 	if _, _, err := s.Read(t.Context(), s.store, s.TrustConfigMap()); err != nil {
 		t.Errorf("the installation's own ConfigMap was overwritten: %v", err)
 	}
+}
+
+func TestStaleLeaderNeverCopiesADistrustedBundle(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.account.Grant(t, "", s.trustRights()...)
+	ns := s.tenant(t)
+	stale := s.start(t, webhook.Config{TrustNamespaces: []string{ns}})
+	old := s.state(t)
+	s.awaitCopies(t, old, ns)
+	for _, resource := range []string{"secrets", "configmaps"} {
+		stale.Tap.LagWatches(cluster.Request{Resource: resource, Namespace: s.home()}, time.Hour)
+	}
+	s.start(t, webhook.Config{}) // with no election, both take themselves for the leader
+	want := string(s.rotate(t, ca.RotateAndDistrustNow).Bundle())
+
+	got := s.copyIn(ns)
+	s.merge(t, got, `{"data":{"ca.crt":"damaged"}}`)
+	cluster.Eventually(t, func() error {
+		cluster.Must(t, s.Client.Get(t.Context(), client.ObjectKeyFromObject(got), got))
+		if got.Data["ca.crt"] == string(old.Bundle()) {
+			t.Fatal("the distrusted bundle is back")
+		}
+		return expect(got.Data["ca.crt"] == want, "the copy has %v", got.Data)
+	})
 }
 
 func TestTrustWithRolesLeavesOthersConfigMapsAlone(t *testing.T) {

@@ -210,6 +210,31 @@ func TestDistrustRestartsOnceAndSpreadOut(t *testing.T) {
 	}
 }
 
+func TestOptingOutStopsARestartInFlight(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.account.Grant(t, "", restartRights()...)
+	ns := s.tenant(t)
+	r := s.start(t, webhook.Config{Restarts: true})
+	r.ensure(t, ns)
+	web := s.newApp(t, "Deployment", ns, "web", "true", byVolume)
+	s.runningPod(t, ns, "web")
+	web.awaitRecord(t, `"epoch":0`)
+	time.Sleep(time.Second) // so that the pod is older than any later leaf
+
+	patches := cluster.Request{Verb: "patch", Resource: "deployments"}
+	r.Tap.Reset()
+	release := r.Tap.Hold(patches)
+	s.rotate(t, ca.RotateAndDistrustNow)
+	cluster.Eventually(t, func() error { return expect(r.Tap.Count(patches) > 0, "no restart has begun") })
+	s.merge(t, web.obj, `{"metadata":{"annotations":{"rotorca.io/restart":"false"}}}`)
+	release()
+	cluster.Consistently(t, quiet, func() error {
+		_, at := web.status(t)
+		return expect(at.IsZero(), "it was restarted")
+	})
+}
+
 func TestOneTenantsRestartsDoNotHoldUpAnothers(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
