@@ -65,6 +65,21 @@ func TestIssueAndSignCSRGiveTheSameCertificate(t *testing.T) {
 	}
 }
 
+// A tenant can copy all of a certificate but its signature.
+func TestMismatchSeesThroughALookAlike(t *testing.T) {
+	a, leaf := newCA(start), leafOf(mtls.RoleServer)
+	h := issueTo(t, a, mtls.RoleServer, start)
+	issuer := &x509.Certificate{RawSubject: a.Signing().Root.RawSubject}
+	copied := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, h.chain[0], issuer, h.key.Public(), h.key))))
+	if got := a.Mismatch(copied, leaf, ca.P256); got != ca.Untrusted {
+		t.Errorf("a copy that the tenant signed: got %q", got)
+	}
+	leaf.Identity.Profile = "other"
+	if got := a.Mismatch(h.chain[0], leaf, ca.P256); got != ca.Damaged {
+		t.Errorf("another profile's leaf: got %q", got)
+	}
+}
+
 func TestLeafDatesAreExact(t *testing.T) {
 	a := newCA(start)
 	now := start.Add(12345 * time.Millisecond)
@@ -105,6 +120,7 @@ func TestBadLeavesAreRefused(t *testing.T) {
 	for want, spoil := range map[string]func(*ca.Leaf){
 		"under the minimum":         func(l *ca.Leaf) { l.Lifetime = -time.Hour },
 		"is malformed":              func(l *ca.Leaf) { l.Identity.Namespace = "a/server/b" },
+		`/service" is malformed`:    func(l *ca.Leaf) { l.Identity.Role = mtls.RoleService },
 		`identity ""`:               func(l *ca.Leaf) { l.Identity = mtls.Identity{} },
 		`"10.0.0.1" looks like`:     named("10.0.0.1"),
 		`"::1" looks like`:          named("::1"),

@@ -1,6 +1,7 @@
 package ca_test
 
 import (
+	"crypto/rand"
 	"crypto/x509"
 	"fmt"
 	"slices"
@@ -57,19 +58,21 @@ func TestPlan(t *testing.T) {
 		at     time.Duration
 		after  string
 	}{
-		"at two thirds":          {first, weekly, 0, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
-		"with a slow clock":      {first, weekly, -2 * time.Minute, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
-		"late":                   {first, weekly, 89 * day, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
-		"too late":               {first, weekly, 91 * day, "Expired", 91 * day, "[2], 0 bridges, epoch 0"},
-		"too late to distrust":   {request(ca.RotateAndDistrust), weekly, 91 * day, "Expired", 91 * day, "[2], 0 bridges, epoch 1"},
-		"on request":             {request(ca.Rotate), weekly, day, "Requested", day, "[1 2], 1 bridges, epoch 0"},
-		"distrust":               {request(ca.RotateAndDistrust), weekly, day, "Distrust", day, "[1 2], 1 bridges, epoch 0"},
-		"distrust now":           {request(ca.RotateAndDistrustNow), weekly, day, "Distrust", day, "[2], 0 bridges, epoch 1"},
-		"longer leaves":          {request(ca.Rotate), policyOf(90*day, day, 8*day), day, "LifetimeRaised", day, "[1], 0 bridges, epoch 0"},
-		"shorter lifetimes":      {first, policyOf(day, time.Hour, time.Hour), day, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
-		"retirement":             {rotated(first, ca.Rotate, 1, start), weekly, 0, "LeavesExpired", overlap, "[2], 0 bridges, epoch 0"},
-		"retirement is not cut":  {rotated(first, ca.Rotate, 1, start), policyOf(day, time.Hour, time.Hour), 0, "LeavesExpired", overlap, "[2], 0 bridges, epoch 0"},
-		"retirement, then timer": {rotated(first, ca.Rotate, 1, start), weekly, 70 * day, "LeavesExpired", overlap, "[2], 0 bridges, epoch 0"},
+		"at two thirds":           {first, weekly, 0, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
+		"with a slow clock":       {first, weekly, -2 * time.Minute, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
+		"late":                    {first, weekly, 89 * day, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
+		"too late":                {first, weekly, 91 * day, "Expired", 91 * day, "[2], 0 bridges, epoch 0"},
+		"too late to distrust":    {request(ca.RotateAndDistrust), weekly, 91 * day, "Expired", 91 * day, "[2], 0 bridges, epoch 1"},
+		"too late for a deadline": {rotated(first, ca.RotateAndDistrust, 1, start), weekly, 91 * day, "Expired", 91 * day, "[3], 0 bridges, epoch 1"},
+		"the epoch never falls":   {rotated(first, ca.RotateAndDistrustNow, 1, start), weekly, 91 * day, "Expired", 91 * day, "[3], 0 bridges, epoch 1"},
+		"on request":              {request(ca.Rotate), weekly, day, "Requested", day, "[1 2], 1 bridges, epoch 0"},
+		"distrust":                {request(ca.RotateAndDistrust), weekly, day, "Distrust", day, "[1 2], 1 bridges, epoch 0"},
+		"distrust now":            {request(ca.RotateAndDistrustNow), weekly, day, "Distrust", day, "[2], 0 bridges, epoch 1"},
+		"longer leaves":           {request(ca.Rotate), policyOf(90*day, day, 8*day), day, "LifetimeRaised", day, "[1], 0 bridges, epoch 0"},
+		"shorter lifetimes":       {first, policyOf(day, time.Hour, time.Hour), day, "Scheduled", 60 * day, "[1 2], 1 bridges, epoch 0"},
+		"retirement":              {rotated(first, ca.Rotate, 1, start), weekly, 0, "LeavesExpired", overlap, "[2], 0 bridges, epoch 0"},
+		"retirement is not cut":   {rotated(first, ca.Rotate, 1, start), policyOf(day, time.Hour, time.Hour), 0, "LeavesExpired", overlap, "[2], 0 bridges, epoch 0"},
+		"retirement, then timer":  {rotated(first, ca.Rotate, 1, start), weekly, 70 * day, "LeavesExpired", overlap, "[2], 0 bridges, epoch 0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := slices.Clone(test.from.Generations)
@@ -113,6 +116,30 @@ func TestLongerLeavesAreRecordedBeforeUse(t *testing.T) {
 	advance(t, a, longer, start, "RootTooShort", start.Add(40*day))
 }
 
+// Leaves from under the first policy are still out there when the second starts.
+func TestRetirementWaitsForTheLongestLeafAndMarginEverRecorded(t *testing.T) {
+	brief := policyOf(90*day, time.Minute, 7*day) // which caps the margin at 30 seconds
+	for name, test := range map[string]struct {
+		first, second ca.Policy
+		stays         time.Duration
+	}{
+		"the margin rises, leaves shorten":  {brief, policyOf(day, time.Hour, time.Hour), overlap},
+		"leaves lengthen, the margin falls": {weekly, policyOf(90*day, time.Minute, 8*day), overlap + day},
+		"the margin stays capped":           {brief, policyOf(90*day, time.Minute, 8*day), 8*day + 31*time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := must(must(ca.New("rotorca", test.first, start)).Request(ca.Rotate, test.first, start))
+			_, err := a.Apply(ca.Step{Action: ca.ActionRotate}, test.second, start)
+			wantError(t, err, "next is Raise")
+			a = advance(t, a, test.second, start, "LifetimeRaised", start)
+			a = advance(t, a, test.second, start, "Requested", start)
+			if got := a.RetiresAt(0).Sub(start); got != test.stays {
+				t.Errorf("the first generation stays for %s, want %s", got, test.stays)
+			}
+		})
+	}
+}
+
 func TestGenerationsRetireOldestFirst(t *testing.T) {
 	hourly := policyOf(3*time.Hour, time.Hour, time.Hour)
 	a := newCA(start)
@@ -122,6 +149,10 @@ func TestGenerationsRetireOldestFirst(t *testing.T) {
 	// The second signed only hourly leaves, but the first's weekly ones need its bridge.
 	if life := a.Signing().Root.NotAfter.Sub(start); life != 21*day || !a.RetiresAt(1).Equal(start.Add(overlap)) || !a.RetiresAt(2).IsZero() {
 		t.Errorf("the newest lives %s, and the others retire at %s and %s", life, a.RetiresAt(0), a.RetiresAt(1))
+	}
+	distrusted := advance(t, must(a.Request(ca.RotateAndDistrust, hourly, start)), hourly, start, "Distrust", start)
+	if life := distrusted.Signing().Root.NotAfter.Sub(start); life != hourly.Lifetime {
+		t.Errorf("distrusted leaves stretch the new root's life to %s", life)
 	}
 	a = advance(t, a, hourly, start, "LeavesExpired", start.Add(overlap))
 	wantTrust(t, a, "[2 3], 1 bridges, epoch 0")
@@ -135,17 +166,22 @@ func TestSeventhBridgeIsRefusedWithATime(t *testing.T) {
 	_, err := a.Request(ca.Rotate, weekly, possible.Add(-time.Second))
 	wantError(t, err, "cannot rotate before 2026-01-08T00:10:01Z: a chain may hold only 6 bridges")
 
-	a = advance(t, must(a.Request(ca.Rotate, weekly, possible)), weekly, possible, "LeavesExpired", possible)
+	// The leader's clock is behind that of whoever asked.
+	a = advance(t, must(a.Request(ca.Rotate, weekly, possible)), weekly, possible.Add(-time.Second), "LeavesExpired", possible)
 	wantTrust(t, advance(t, a, weekly, possible, "Requested", possible), "[2 3 4 5 6 7 8], 6 bridges, epoch 0")
 
-	_, err = a.Request(ca.NoRotation, weekly, possible)
-	wantError(t, err, "no such kind")
+	for _, r := range []ca.Rotation{ca.NoRotation, ca.RotateAndDistrustNow + 1} {
+		_, err = a.Request(r, weekly, possible)
+		wantError(t, err, "no such kind")
+	}
 }
 
 func TestDistrust(t *testing.T) {
 	full := rotated(newCA(start), ca.Rotate, 6, start)
 	a := rotated(full, ca.RotateAndDistrust, 1, start)
 	wantTrust(t, a, "[1 2 3 4 5 6 7 8], 7 bridges, epoch 0")
+	_, err := a.Request(ca.Rotate, weekly, start)
+	wantError(t, err, "cannot rotate before 2026-01-01T00:03:01Z") // the deadline makes room
 	old := issueTo(t, full, mtls.RolePeer, start)
 	wantError(t, shakeHands(old, issueTo(t, a, mtls.RolePeer, start), start), "")
 
@@ -168,17 +204,27 @@ func TestValidateNamesWhatIsWrong(t *testing.T) {
 		der[len(der)-1]++
 		return must(x509.ParseCertificate(der))
 	}
+	resigned := func(edit func(*x509.Certificate)) func(*ca.Authority) {
+		root := *good.Signing().Root
+		edit(&root)
+		der := must(x509.CreateCertificate(rand.Reader, &root, &root, good.Key.Public(), good.Key))
+		return func(a *ca.Authority) { a.Generations[1].Root = must(x509.ParseCertificate(der)) }
+	}
 	for want, spoil := range map[string]func(*ca.Authority){
 		"no generation":         func(a *ca.Authority) { a.Generations = nil },
 		"has no key":            func(a *ca.Authority) { a.Key = nil },
 		"key does not match":    func(a *ca.Authority) { a.Key = other.Key },
 		"not a self-signed":     func(a *ca.Authority) { a.Generations[1].Root = a.Generations[1].Bridge },
+		"CA certificate":        resigned(func(c *x509.Certificate) { c.IsCA = false }),
+		"a trial leaf":          resigned(func(c *x509.Certificate) { c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageCodeSigning} }),
 		"root's signature":      func(a *ca.Authority) { a.Generations[0].Root = forged(a.Generations[0].Root) },
 		"must have a bridge":    func(a *ca.Authority) { a.Generations[1].Bridge = nil },
 		"for another key":       func(a *ca.Authority) { a.Generations[1].Bridge = other.Generations[1].Bridge },
 		"bridge's signature":    func(a *ca.Authority) { a.Generations[0] = other.Generations[0] },
 		"must be signing":       func(a *ca.Authority) { a.Generations[1].StoppedAt = start },
 		"out of range":          func(a *ca.Authority) { a.Generations[0].Margin = -1 },
+		"1: its recorded leaf":  func(a *ca.Authority) { a.Generations[0].LongestLeaf = -1 },
+		"2: its recorded leaf":  func(a *ca.Authority) { a.Generations[1].LongestLeaf = 11 * 365 * day },
 		"generation that signs": func(a *ca.Authority) { a.Distrust.Before = 3 },
 	} {
 		a := good
