@@ -10,7 +10,7 @@ import (
 )
 
 // isolationCases are two templates, each of a profile that is pinned to the
-// namespace beside it, if there is one.
+// namespaces beside it, if there are any.
 var isolationCases = []struct {
 	first, firstPin, second, secondPin string
 	safe                               bool
@@ -23,12 +23,15 @@ var isolationCases = []struct {
 	{"{namespace}.test", "b", "c.test", "a", true},
 	{"{namespace}.test", "", "hook.a.svc", "a", true},
 	{"{namespace}.test", "", "b.test", "a", false},
+	{"{namespace}.test", "", "a.test", "a,b", false},
 	{"{namespace}.test", "", "*.x.test", "a", true},
 	{"{namespace}.x.test", "", "*.x.test", "a", false},
 	{"{namespace}.test", "", "db-{namespace}.test", "", false},
 	{"a{namespace}.test", "", "{namespace}a.test", "", false},
 	{"a.{namespace}.test", "", "{namespace}.b.test", "", false},
 	{"{namespace}.test", "", "hook.b.svc", "a", false},
+	{"{namespace}.test", "", "db-0.db.b.svc", "a", false},
+	{"{namespace}.test", "", "db-0.db.b.svc.{domain}", "a", false},
 	{"{namespace}.test", "", "{namespace}.b.svc.{domain}", "", false},
 	{"{namespace}.test", "", "*.a{namespace}.pod.{domain}", "", false},
 	{"{namespace}.test", "", "a.b.{namespace}", "", false},
@@ -38,7 +41,7 @@ func twoProfiles(first, firstPin, second, secondPin string) (secrets.Settings, e
 	profile := func(name, template, pin string) secrets.Profile {
 		p := secrets.Profile{Name: name, DNSNames: []string{template}}
 		if pin != "" {
-			p.Namespaces = []string{pin}
+			p.Namespaces = strings.Split(pin, ",")
 		}
 		return p
 	}

@@ -85,6 +85,7 @@ func TestProfileValidation(t *testing.T) {
 		{`{dnsNames: [10.0.0.1], namespaces: [a]}`, "IP address"},
 		{`{dnsNames: ["::1"], namespaces: [a]}`, "IP address"},
 		{`{dnsNames: [db.test]}`, "every tenant would get it"},
+		{`{dnsNames: [db.test], namespaceSelector: {matchLabels: {team: a}}}`, "every tenant would get it"},
 	} {
 		t.Run(fmt.Sprintf("%.50s", test.profiles), func(t *testing.T) {
 			_, err := complete(test.profiles)
@@ -105,6 +106,13 @@ func TestSettingsValidation(t *testing.T) {
 	}
 	_, err := secrets.Settings{}.Complete(secrets.Installation{Name: "a.b", Namespace: "a"})
 	wantError(t, err, `installation name "a.b"`)
+}
+
+func TestPolicySpansEveryProfile(t *testing.T) {
+	got := must(complete(`{name: a, lifetime: 2h}, {name: b, lifetime: 1h}, {name: c, lifetime: 3h}, {name: d, lifetime: 2h}`)).Policy()
+	if want := (ca.Policy{Lifetime: 90 * day, ShortestLeaf: time.Hour, LongestLeaf: 3 * time.Hour}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
 }
 
 func TestAllows(t *testing.T) {

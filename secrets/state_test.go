@@ -29,6 +29,7 @@ func TestDamagedStateIsNamed(t *testing.T) {
 		{with(`"server"`, `"operator"`), key, `role "operator"`},
 		{with(`"number": 2`, `"number": 1`), key, "out of order"},
 		{with(`-----END`, ``), key, "generation 1: PEM block 1"},
+		{with(`"root": "`, `"root": "`+strings.ReplaceAll(string(newState().Bundle()), "\n", `\n`)), key, "2 certificates stand where one belongs"},
 		{text, "", "ca.key: PEM data is empty"},
 		{text, string(must(newState().Encode(secrets.KindSecret, nil)).Data["ca.key"]), "the key does not match"},
 	} {
@@ -59,7 +60,10 @@ func TestSupersedes(t *testing.T) {
 	first := newState()
 	revised, twiceRotated := first.Next(first.Settings, first.Authority), rotated(rotated(first, ca.Rotate), ca.Rotate)
 	revised.Revision = 100
-	order := []*secrets.State{nil, first, revised, twiceRotated, rotated(first, ca.RotateAndDistrustNow)}
+	// Of two CAs that have never rotated the elder wins, and of any others the later revision.
+	upstart := revised.Next(first.Settings, must(ca.New(installation.Name, first.Policy(), start.Add(day))))
+	rotatedEarly, rotatedLate := rotated(first, ca.Rotate), stepped(revised, revised.Authority, start.Add(60*day))
+	order := []*secrets.State{nil, upstart, first, revised, rotatedEarly, rotatedLate, twiceRotated, rotated(first, ca.RotateAndDistrustNow)}
 	for i, s := range order[1:] {
 		for j, other := range order {
 			if got := s.Supersedes(other); got != (i+1 > j) {
