@@ -161,6 +161,22 @@ func TestDistrustRefusesTheNextCall(t *testing.T) {
 	})
 }
 
+func TestNewIdentityRefusesTheNextCallOfTheOldOperator(t *testing.T) {
+	eachProtocolInBubble(t, func(t *testing.T, p protocol) {
+		ca := testpki.NewCA()
+		source := hold(issue(t, ca, runnerA))
+		r := p.serveInMemory(t, using(source))
+		call := r.dial(t, plain(issue(t, ca, operatorA)))
+		must(t, call.try())
+		moved := leafFor(runnerA)
+		moved.URI = identity("team-b", mtls.RoleServer).String()
+		source.Store(issueLeaf(t, ca, moved))
+		if err := call.try(); err == nil || r.served.Load() != 1 {
+			t.Errorf("%d calls were served, and the last ended with %v", r.served.Load(), err)
+		}
+	})
+}
+
 func TestDistrustIsUnseenWhenBothEndsHaveNewFiles(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		ca := testpki.NewCA()

@@ -30,13 +30,16 @@ func TestDistrustHoldsForAClientThatKeepsItsConnection(t *testing.T) {
 	framer := http2.NewFramer(conn, conn)
 	must(t, framer.WriteSettings())
 
-	call := func(stream uint32, path string) {
+	open := func(stream uint32, path string) {
 		var block bytes.Buffer
 		encoder := hpack.NewEncoder(&block)
 		for _, field := range [][2]string{{":method", "POST"}, {":scheme", "https"}, {":path", path}, {":authority", podName}, {"content-type", "application/grpc"}} {
 			must(t, encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1], Sensitive: true}))
 		}
 		must(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndHeaders: true}))
+	}
+	call := func(stream uint32, path string) {
+		open(stream, path)
 		must(t, framer.WriteData(stream, true, make([]byte, 5))) // an empty message
 	}
 	call(1, "/test/Slow")
@@ -44,8 +47,9 @@ func TestDistrustHoldsForAClientThatKeepsItsConnection(t *testing.T) {
 	source.Store(issue(t, old.Rotate().Distrust(), runnerA))
 	call(3, "/test/Who")
 	call(5, "/test/Who")
+	open(1, "/test/Who") // nor does a number that was admitted before let a call in
 	marker := [8]byte{'m'}
-	must(t, framer.WritePing(false, marker)) // its answer shows that both calls were read
+	must(t, framer.WritePing(false, marker)) // its answer shows that the calls were read
 
 	var lastStream, refunded uint32
 	for finished := false; !finished; {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"strings"
 	"testing"
@@ -71,6 +72,8 @@ func TestTenantCannotPoseAsAnothersRunner(t *testing.T) {
 	rightName.DNSName = podName
 	rightIdentity := leafFor(runnerA)
 	rightIdentity.DNSName = "elsewhere.example"
+	wrongRole := leafFor(runnerA)
+	wrongRole.URI = identity("team-a", mtls.RoleClient).String()
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		r := p.serve(t, plain(issue(t, ca, identity("team-b", mtls.RoleServer))))
 		wantError(t, r.dial(t, using(operator, named)).try(), "TLS failed", "not "+podName)
@@ -78,6 +81,9 @@ func TestTenantCannotPoseAsAnothersRunner(t *testing.T) {
 
 		r = p.serve(t, plain(issueLeaf(t, ca, rightName)))
 		wantError(t, r.dial(t, using(operator, named)).try(), "authorization failed: the server is", "team-b", "want "+runnerA.String())
+
+		r = p.serve(t, plain(issueLeaf(t, ca, wrongRole)))
+		wantError(t, r.dial(t, using(operator, named)).try(), "authorization failed: the server is", wrongRole.URI)
 
 		r = p.serve(t, plain(issueLeaf(t, ca, rightIdentity)))
 		wantError(t, r.dial(t, using(operator, named)).try(), "TLS failed", "not "+podName)
@@ -92,6 +98,7 @@ func TestDialsAnAddressAndVerifiesAName(t *testing.T) {
 			r := p.serveOn(t, listen(t, address), using(issue(t, ca, runnerA)))
 			must(t, r.dial(t, using(operator, named)).try())
 			wantError(t, r.dial(t, using(operator)).try(), "never an IP address", "WithServerName")
+			wantError(t, r.dial(t, using(operator, mtls.WithServerName(":443"))).try(), "cannot verify")
 		}
 		// An in-memory listener's host is "memory".
 		leaf := leafFor(runnerA)
@@ -149,6 +156,13 @@ func TestLegacyLeavesNeedAnExplicitRule(t *testing.T) {
 		r := p.serve(t, plain(legacy))
 		must(t, r.dial(t, using(issue(t, ca, operatorA), named, rule)).try())
 		wantError(t, r.dial(t, using(issue(t, ca, operatorA), named)).try(), "authorization failed", "no identity")
+
+		// An identity that does not parse is not the lack of one.
+		chain, key := ca.Issue(testpki.Leaf{DNSName: podName, URI: "spiffe://cluster.local/ns/team-b/sa/default"})
+		foreign := plain(legacy)
+		foreign.plain.Certificates = []tls.Certificate{{Certificate: [][]byte{chain[0].Raw}, PrivateKey: key}}
+		r = p.serve(t, foreign)
+		wantError(t, r.dial(t, using(issue(t, ca, operatorA), named, rule)).try(), "authorization failed", "the role is not")
 	})
 }
 
@@ -163,6 +177,30 @@ func TestSessionsAreNotResumed(t *testing.T) {
 			t.Error("the server sent a session ticket")
 		}
 	})
+}
+
+func TestServerRefusesTLS11(t *testing.T) {
+	ca := testpki.NewCA()
+	client := plain(issue(t, ca, operatorA))
+	client.plain.MinVersion, client.plain.MaxVersion = tls.VersionTLS10, tls.VersionTLS11
+	// HTTP/2 would refuse it by itself.
+	wantError(t, overHTTP1.serve(t, using(issue(t, ca, runnerA))).dial(t, client).try(), "protocol version not supported")
+}
+
+// It is an easy slip to call Serve in the place of ServeTLS.
+func TestServerRefusesPlainText(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the handler was called") }))
+	mtls.ConfigureServer(server.Config, issue(t, testpki.NewCA(), runnerA))
+	server.Start()
+	defer server.Close()
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
+	must(t, err)
+	resp, err := server.Client().Do(req)
+	must(t, err)
+	must(t, resp.Body.Close())
+	if resp.StatusCode != http.StatusForbidden {
+		t.Errorf("got %s", resp.Status)
+	}
 }
 
 func TestTransportRefusesPlainText(t *testing.T) {

@@ -90,4 +90,5 @@ func TestAuthorizers(t *testing.T) {
 		}
 	}
 	wantError(t, mtls.AllowRoles(mtls.RolePeer)(legacy, mtls.Peer{}), "explicit authorizer")
+	wantError(t, mtls.AllowTrustDomain()(legacy, mtls.Peer{}), "want an identity")
 }
