@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"strconv"
@@ -55,6 +56,7 @@ func TestPolicyConfinesCreates(t *testing.T) {
 		secret("team-a", r.name+"-runner", corev1.SecretTypeOpaque),
 		secret("team-a", "other", corev1.SecretTypeTLS),
 		secret("team-a", r.name+"-ca", corev1.SecretTypeOpaque),
+		secret(r.name, "other", corev1.SecretTypeOpaque),
 		secret("team-b", r.name+"-cache", corev1.SecretTypeTLS),
 		&corev1.ConfigMap{ObjectMeta: meta("team-b", "other")},
 		&corev1.ConfigMap{ObjectMeta: meta("team-c", r.name+"-trust")},
@@ -98,9 +100,14 @@ func TestPolicyConfinesPatches(t *testing.T) {
 	targets := map[string]client.Object{}
 	for _, obj := range parse(t, readFile(t, "testdata", "targets.yaml")) {
 		r.Create(t, obj.DeepCopy())
-		targets[obj.GetKind()] = obj
+		targets[cmp.Or(obj.GetLabels()["target"], obj.GetKind())] = obj
 	}
 	targets["MutatingWebhookConfiguration"] = &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: r.name + "." + r.name}}
+	patch := func(target, operation string) func() error {
+		return func() error {
+			return rotorca.Patch(t.Context(), targets[target].DeepCopyObject().(client.Object), client.RawPatch(types.JSONPatchType, []byte("["+operation+"]")), client.DryRunAll)
+		}
+	}
 
 	const mark = `{"rotorca.io/mark": "1"}`
 	bundle := strconv.Quote(base64.StdEncoding.EncodeToString(r.Config().CAData))
@@ -137,15 +144,35 @@ func TestPolicyConfinesPatches(t *testing.T) {
 		{false, "CustomResourceDefinition", "/metadata/ownerReferences", `[{"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "1"}]`},
 		{false, "APIService", "/spec/versionPriority", `20`},
 		{true, "APIService", "/spec/caBundle", bundle},
+
+		{false, "Deployment", "/metadata/annotations/rotorca.io~1restart", `"false"`},
+		{false, "Deployment", "/metadata/annotations", `{}`},
+		{false, "Pod", "/metadata/annotations", `{"rotorca.io.example/mark": "1"}`},
+		{false, "DaemonSet", "/spec/template/spec/serviceAccountName", `"other"`},
+		{false, "opted-out", "/spec/template/metadata/annotations", mark},
+		{false, "CustomResourceDefinition", "/spec/conversion/webhook/conversionReviewVersions", `["v1beta1"]`},
 	} {
-		patch := func() error {
-			operation := fmt.Appendf(nil, `[{"op": "add", "path": %q, "value": %s}]`, c.path, c.value)
-			return rotorca.Patch(t.Context(), targets[c.kind].DeepCopyObject().(client.Object), client.RawPatch(types.JSONPatchType, operation), client.DryRunAll)
-		}
+		add := patch(c.kind, fmt.Sprintf(`{"op": "add", "path": %q, "value": %s}`, c.path, c.value))
 		if !c.allowed {
-			denied(t, "patch "+c.kind+c.path, patch)
-		} else if err := patch(); err != nil {
+			denied(t, "patch "+c.kind+c.path, add)
+		} else if err := add(); err != nil {
 			t.Errorf("patch %s%s: %v", c.kind, c.path, err)
+		}
+	}
+	denied(t, "reorder webhooks", patch("ValidatingWebhookConfiguration", `{"op": "move", "from": "/webhooks/1", "path": "/webhooks/0"}`))
+}
+
+func TestEveryRightToPatchBringsItsPolicy(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		"fastDelivery: true":            "workloads",
+		"restarts: true":                "workloads",
+		"podInjection: {enabled: true}": "bundles",
+		"{podInjection: {enabled: false}, caBundles: [{kind: APIService, name: v1.example.org}]}": "bundles",
+	} {
+		policy := find[admissionv1.ValidatingAdmissionPolicy](t, render(t, values), "ValidatingAdmissionPolicy", "rotorca.rotorca-system."+want)
+		if got := *policy.Spec.FailurePolicy; got != admissionv1.Fail {
+			t.Errorf("with %s, the failurePolicy is %s", values, got)
 		}
 	}
 }

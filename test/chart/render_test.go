@@ -6,9 +6,11 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rotorca/rotorca/internal/config"
 	"github.com/rotorca/rotorca/test/internal/cluster"
@@ -45,6 +47,10 @@ func TestDefaultDeployment(t *testing.T) {
 	}
 	if *pod.SecurityContext.RunAsUser != 65532 || len(pod.TopologySpreadConstraints) != 2 || container.Resources.Requests.Memory().IsZero() {
 		t.Errorf("the pod lacks its user, spreading or resources: %+v", pod)
+	}
+	// The restricted level asks for neither.
+	if *pod.SecurityContext.RunAsGroup != 65532 || !*container.SecurityContext.ReadOnlyRootFilesystem {
+		t.Errorf("the pod has another group, or can write to its image: %+v", pod)
 	}
 }
 
@@ -158,6 +164,34 @@ func TestNetworkPolicyAdmitsOnlyListedOperators(t *testing.T) {
 	}
 	if got := callers(everything(t)); !slices.Equal(got, []string{"operators"}) {
 		t.Errorf("gRPC is open to %q", got)
+	}
+}
+
+func TestRestrictionsReachTheirObjects(t *testing.T) {
+	t.Parallel()
+	m := render(t, everything(t))
+	if args := find[appsv1.Deployment](t, m, "Deployment", "rotorca").Spec.Template.Spec.Containers[0].Args; !slices.Contains(args, "--metrics-secure") {
+		t.Errorf("with the arguments %q, anyone can read the metrics", args)
+	}
+
+	network := find[networkingv1.NetworkPolicy](t, m, "NetworkPolicy", "rotorca").Spec
+	for _, rule := range network.Ingress {
+		if len(rule.From) == 0 {
+			t.Errorf("the port %s is open to anyone", rule.Ports[0].Port)
+		}
+	}
+	if !slices.Contains(network.PolicyTypes, networkingv1.PolicyTypeEgress) || len(network.Egress) != 1 {
+		t.Errorf("the types are %q, and the egress rules %v", network.PolicyTypes, network.Egress)
+	}
+
+	hook := find[admissionv1.MutatingWebhookConfiguration](t, m, "MutatingWebhookConfiguration", "rotorca.rotorca-system").Webhooks[0]
+	for want, selector := range map[string]*metav1.LabelSelector{
+		"rotorca.io/inject in (batch,cache,runner)": hook.ObjectSelector,
+		"inject=true": hook.NamespaceSelector,
+	} {
+		if got := metav1.FormatLabelSelector(selector); got != want {
+			t.Errorf("the webhook selects %s, want %s", got, want)
+		}
 	}
 }
 

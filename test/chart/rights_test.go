@@ -108,6 +108,7 @@ operators:
 		cannot create secrets operators
 		cannot watch  secrets/@-wide
 		cannot patch  pods/any operators
+		cannot get    configmaps/other operators
 		cannot create configmaps team-a`)
 	r.expectRights(t, "operators", "op", `
 		can    use profiles.rotorca.io/wide team-a

@@ -135,7 +135,7 @@ validations:
   - message: rotorca may change only the caBundle of a webhook
     reason: Forbidden
     expression: >-
-      size(variables.newHooks) == size(variables.oldHooks)
+      variables.newHooks.map(hook, hook.name) == variables.oldHooks.map(hook, hook.name)
       && variables.newHooks.all(new, variables.oldHooks.exists(old, new.name == old.name
       && {{ include "rotorca.cel.sameBut" (list "new" "old" "key == 'clientConfig'") }}
       && {{ include "rotorca.cel.sameBut" (list "new.clientConfig" "old.clientConfig" "key == 'caBundle'") }}))

@@ -53,6 +53,8 @@ networkPolicy:
   metricsFrom:
     - namespaceSelector:
         matchLabels: {monitoring: "true"}
+  webhookFrom:
+    - ipBlock: {cidr: 192.0.2.0/24}
   egress:
     - ports: [{port: 6443}]
 podDisruptionBudget:

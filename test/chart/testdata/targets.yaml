@@ -21,6 +21,22 @@ spec:
       containers: [{name: app, image: app}]
 ---
 apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: opted-out
+  namespace: team-c
+  labels: {target: opted-out} # what the test calls it, in place of its kind
+  annotations: {rotorca.io/restart: "false"}
+spec:
+  selector:
+    matchLabels: {app: app}
+  template:
+    metadata:
+      labels: {app: app}
+    spec:
+      containers: [{name: app, image: app}]
+---
+apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: app
@@ -58,6 +74,11 @@ webhooks:
       service: {name: widgets, namespace: team-c}
     rules:
       - {apiGroups: [example.org], apiVersions: [v1], resources: [widgets], operations: [CREATE]}
+  - name: second.example.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {name: widgets, namespace: team-c}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
