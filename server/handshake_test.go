@@ -33,3 +33,13 @@ func TestHandshakesAreRationedByHost(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlySoManyHostsAreRemembered(t *testing.T) {
+	creds := rationHandshakes(insecure.NewCredentials(), nil)
+	for host := range maxHosts + 1 {
+		creds.allow(fmt.Sprint(host))
+	}
+	if got := creds.byHost.Len(); got != maxHosts {
+		t.Errorf("it remembers %d hosts", got)
+	}
+}

@@ -2,11 +2,18 @@ package server
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"testing"
 	"testing/synctest"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/peer"
+
+	"github.com/rotorca/rotorca/internal/wire"
 )
 
 // A visitor is a connection that only has an address, and notes its closing.
@@ -72,4 +79,31 @@ func TestWhoLosesAPlaceInTheLobby(t *testing.T) {
 			t.Errorf("it still counts %v", l.owned)
 		}
 	})
+}
+
+// failing is a handshake that never succeeds.
+type failing struct {
+	credentials.TransportCredentials
+}
+
+func (failing) ServerHandshake(net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return nil, nil, io.EOF
+}
+
+func TestAConnectionThatEndsLeavesTheLobby(t *testing.T) {
+	l, raw := &lobby{size: 4}, visitor{address: "192.0.2.1:1", closed: new([]string)}
+	if _, _, err := (throughLobby{failing{}, l}).ServerHandshake(raw); err == nil || l.taken != 0 {
+		t.Errorf("a handshake ended with %v, and %d places are taken", err, l.taken)
+	}
+
+	conn, info, err := throughLobby{insecure.NewCredentials(), l}.ServerHandshake(raw)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := conn.Close(); err != nil || l.taken != 0 {
+		t.Errorf("a connection closed with %v, and %d places are taken", err, l.taken)
+	}
+	if _, err := countCall(peer.NewContext(t.Context(), &peer.Peer{AuthInfo: info}), nil); err == nil || !wire.Decode(err).TryAgain {
+		t.Errorf("a call on it got %v, want to be told to try again", err)
+	}
 }

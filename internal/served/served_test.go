@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -78,4 +79,24 @@ func TestMetricFollowsTheSource(t *testing.T) {
 	tracked.Close()
 	want("after Close", nil)
 	track("one", source)
+}
+
+// unready is a source that waits for its first credential.
+type unready struct{}
+
+func (unready) Credential(ctx context.Context) (*mtls.Credential, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestAScrapeDoesNotWaitForTheSource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry, began := prometheus.NewRegistry(), time.Now()
+		if _, err := served.Track(registry, secrets.Installation{}, "grpc", unready{}); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := registry.Gather(); err != nil || time.Since(began) >= time.Second {
+			t.Errorf("the scrape took %s: %v", time.Since(began), err)
+		}
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -54,6 +55,15 @@ func TestErrorsWithoutAReasonGetOne(t *testing.T) {
 	}
 	if code := wire.Status(fmt.Errorf("waiting: %w", context.DeadlineExceeded)).Code(); code != codes.DeadlineExceeded {
 		t.Errorf("a deadline is sent as %s", code)
+	}
+}
+
+func TestAnothersReasonIsNoAnswer(t *testing.T) {
+	for _, info := range []*errdetails.ErrorInfo{{Domain: "proxy.example", Reason: string(api.ErrForbidden)}, {Domain: "rotorca.io"}} {
+		sent, err := status.New(codes.Unavailable, "no upstream").WithDetails(info)
+		if got := wire.Decode(sent.Err()); err != nil || got.Answered || got.Reason != api.ErrUnavailable {
+			t.Errorf("%v came back as %v: %v", info, got, err)
+		}
 	}
 }
 

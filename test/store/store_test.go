@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/rotorca/rotorca/api"
@@ -81,5 +82,21 @@ func TestNowIsTheAPIServersTime(t *testing.T) {
 	cluster.Must(t, err)
 	if now := store.Now(); now.Before(before) || now.After(time.Now()) {
 		t.Errorf("got %s for a request made at %s", now, before)
+	}
+}
+
+func TestEveryFormOfRefusalIsForbidden(t *testing.T) {
+	var tap cluster.Tap
+	store := open(t, tap.Wrap(cluster.Shared(t).Config()))
+	for _, refusal := range []*apierrors.StatusError{
+		apierrors.NewBadRequest("an admission webhook's default"),
+		apierrors.NewInvalid(schema.GroupKind{Kind: "Secret"}, "an admission policy's default", nil),
+		apierrors.NewUnauthorized("the token has expired"),
+	} {
+		relent := tap.Refuse(cluster.Request{Verb: "create"}, refusal)
+		if _, err := store.Put(t.Context(), installation.Object(installation.Secret("team", "runner"), nil, nil)); api.ReasonOf(err) != api.ErrForbidden {
+			t.Errorf("got %v", err)
+		}
+		relent()
 	}
 }
