@@ -87,12 +87,20 @@ func TestEachStateOfASecret(t *testing.T) {
 		{"expired", nil, 8 * day, Expired, false, "it expired 1d ago"},
 		{"just rotated", func(w *world, _ *secrets.Object) { w.rotate(ca.Rotate, born) }, time.Minute, Outdated, true, "since generation 2"},
 		{"left behind", func(w *world, _ *secrets.Object) { w.rotate(ca.Rotate, born) }, time.Hour, Outdated, false, "since generation 2"},
+		{"two rotations behind", func(w *world, _ *secrets.Object) {
+			w.rotate(ca.Rotate, born)
+			w.rotate(ca.Rotate, born)
+		}, time.Minute, Outdated, false, "since generation 3"},
 		{"about to be distrusted", func(w *world, _ *secrets.Object) { w.rotate(ca.RotateAndDistrust, born) }, time.Minute, Outdated, false, "since generation 2"},
 		{"distrusted", func(w *world, _ *secrets.Object) { w.rotate(ca.RotateAndDistrustNow, born) }, 0, Damaged, false, "no trusted generation"},
 		{"refused", func(w *world, o *secrets.Object) {
 			w.rotate(ca.Rotate, born)
 			w.warn(o.Ref(), "Forbidden", born)
 		}, time.Minute, Outdated, false, "took over; the server said no"},
+		{"refused long ago", func(w *world, o *secrets.Object) {
+			w.warn(o.Ref(), "Forbidden", born)
+			w.rotate(ca.Rotate, born.Add(time.Hour))
+		}, time.Hour + time.Minute, Outdated, true, "since generation 2"},
 		{"refused once, and fine now", func(w *world, o *secrets.Object) { w.warn(o.Ref(), "Forbidden", born) }, time.Minute, Current, true, ""},
 		{"no certificate", func(_ *world, o *secrets.Object) { o.Data["tls.crt"] = []byte("\x1b[2J") }, 0, Damaged, false, "tls.crt: no CERTIFICATE"},
 		{"no key", func(_ *world, o *secrets.Object) { delete(o.Data, "tls.key") }, 0, Damaged, false, "tls.key: "},
@@ -100,9 +108,17 @@ func TestEachStateOfASecret(t *testing.T) {
 		{"another namespace's", func(w *world, o *secrets.Object) { o.Data = maps.Clone(w.mint("z", born).Data) }, 0, Damaged, false, "copied from elsewhere"},
 		{"another bundle", func(_ *world, o *secrets.Object) { o.Data["ca.crt"] = nil }, 0, Outdated, false, "ca.crt is not the current"},
 		{"immutable", func(_ *world, o *secrets.Object) { o.Immutable = true }, 0, Damaged, false, "immutable"},
+		{"another type", func(_ *world, o *secrets.Object) { o.Type = "Opaque" }, 0, Damaged, false, "its type is not kubernetes.io/tls"},
 		{"older profile", func(w *world, _ *secrets.Object) { w.state.Profiles[0].KeyType = ca.P384 }, 0, Outdated, false, "profile changed"},
 		{"a stranger's", func(_ *world, o *secrets.Object) { o.Labels, o.Annotations = nil, nil }, 0, Foreign, false, "somebody else made it"},
 		{"another installation's", func(_ *world, o *secrets.Object) { o.Annotations = nil }, 0, Foreign, true, "owner mark"},
+		{"another installation's, and asked for", func(w *world, o *secrets.Object) {
+			o.Annotations = nil
+			w.warn(o.Ref(), "ForeignSecret", born)
+		}, 0, Foreign, false, "owner mark"},
+		{"another installation's, in an eager profile", func(w *world, o *secrets.Object) {
+			o.Annotations, w.state.Profiles[0].Eager = nil, true
+		}, 0, Foreign, false, "owner mark"},
 		{"never created", func(w *world, o *secrets.Object) {
 			delete(w.secrets, o.Ref())
 			w.warn(o.Ref(), "QuotaExceeded", born)
@@ -122,6 +138,17 @@ func TestEachStateOfASecret(t *testing.T) {
 				t.Errorf("got\n%s", text)
 			}
 		})
+	}
+}
+
+func TestGraceAfterARenewalFallsDue(t *testing.T) {
+	w := newWorld(t)
+	w.mint("a", born)
+	due := w.report(born).Secrets[0].RenewAt
+	for late, healthy := range map[time.Duration]bool{time.Minute: true, 6 * time.Minute: false} {
+		if s := w.report(due.Add(late)).Secrets[0]; s.State != Due || s.Healthy != healthy {
+			t.Errorf("%s late: got %+v", late, s)
+		}
 	}
 }
 
@@ -196,6 +223,24 @@ func TestOrphansAndMissing(t *testing.T) {
 	}
 }
 
+// With no right to list Namespaces, only the profile and the Events tell.
+func TestSecretsThatNobodyNeeds(t *testing.T) {
+	w := newWorld(t)
+	w.mint("unlisted", born)
+	released := w.mint("released", born).AsReleased()
+	w.secrets[released.Ref()] = released
+	w.warn(installation.Secret("gone", "runner"), "NamespaceNotFound", born)
+	w.warn(installation.Secret("going", "runner"), "NamespaceTerminating", born)
+	w.warn(installation.Secret("unseen", "runner"), "QuotaExceeded", born)
+	w.state.Profiles[0].Namespaces = []string{"released", "gone", "going", "unseen"}
+	w.looked = map[string][]string{"runner": {"released", "gone", "going"}}
+
+	r := w.report(born)
+	if diff := cmp.Diff([]string{"unlisted/rotorca-runner orphaned"}, names(append(r.Secrets, r.Orphans...))); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestProblemsOfTheCA(t *testing.T) {
 	w := newWorld(t)
 	w.warn(installation.CASecret(), "CAUnusable", born.Add(day))
@@ -210,6 +255,28 @@ func TestProblemsOfTheCA(t *testing.T) {
 		r := w.report(born.Add(after))
 		if got := strings.Join(r.Problems, "\n"); r.Healthy != (want == "") || !strings.Contains(got, want) {
 			t.Errorf("after %s: got %q, want %q", after, got, want)
+		}
+	}
+}
+
+func TestWhichWarningsAreProblems(t *testing.T) {
+	for _, c := range []struct {
+		about   secrets.Ref
+		reason  string
+		problem bool
+	}{
+		{installation.CASecret(), "ClockSkew", true},
+		{installation.CASecret(), "Forbidden", true},
+		{installation.CASecret(), "QuotaExceeded", true},
+		{installation.CASecret(), "Unavailable", true},
+		{installation.CASecret(), "CAUnusable", false}, // the only one that a new CA Secret mends
+		{installation.TrustConfigMap(), "Forbidden", false},
+	} {
+		w := newWorld(t)
+		w.warn(c.about, c.reason, born)
+		w.createdAt = born.Add(time.Second)
+		if r := w.report(born.Add(time.Minute)); r.Healthy == c.problem || !strings.Contains(r.Text(Brief), "the server said no") {
+			t.Errorf("%s on %s: got\n%s", c.reason, c.about, r.Text(Brief))
 		}
 	}
 }
@@ -295,5 +362,33 @@ func TestProgressOfADistrust(t *testing.T) {
 		if p := w.report(deadline).Progress(goal); p.Summary != c.want || p.Done != c.done {
 			t.Errorf("got %+v, want %q", p, c.want)
 		}
+	}
+}
+
+func TestWhatADistrustWaitsFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, now State
+		generation  uint64
+		done        bool
+	}{
+		"already due again": {Current, Due, 2, true},
+		"a stranger's":      {Foreign, Foreign, 0, true},
+		"never there":       {Missing, Missing, 0, true},
+		"lost":              {Current, Missing, 0, false},
+	} {
+		r := Report{Generations: []Generation{{Number: 2}}, Secrets: []Secret{{State: c.now, Generation: c.generation}}}
+		if p := r.Progress(Goal{Generation: 2, Distrust: true, Before: []Secret{{State: c.before}}}); p.Done != c.done {
+			t.Errorf("%s: got %+v", name, p)
+		}
+	}
+}
+
+// Anybody can copy an issuer's name, and that must not count as reissued.
+func TestALookAlikeHasNoGeneration(t *testing.T) {
+	w, other := newWorld(t), newWorld(t)
+	other.state.Authority.Generations[0].Root.RawSubject = w.state.Authority.Signing().Root.RawSubject
+	w.mint("a", born).Data = other.mint("a", born).Data
+	if s := w.report(born).Secrets[0]; s.State != Damaged || s.Generation != 0 {
+		t.Errorf("got %+v", s)
 	}
 }
