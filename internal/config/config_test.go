@@ -171,10 +171,26 @@ func TestAKeyGivenByMistakeIsNotQuoted(t *testing.T) {
 
 func TestAliasesAreBounded(t *testing.T) {
 	wide := fmt.Sprintf("profiles:\n- &p {namespaces: [%s]}\n%s", strings.Repeat("a,", 1000), strings.Repeat("- *p\n", 1000))
-	for _, text := range []string{wide, "&self {<<: *self}", "&self {<<: [*self, *self, *self]}"} {
+	merged := "&m0 {}"
+	for i := range 6 {
+		merged = fmt.Sprintf("&m%d {<<: [%s%s]}", i+1, merged, strings.Repeat(fmt.Sprintf(", *m%d", i), 7))
+	}
+	for _, text := range []string{merged, wide, "&self {<<: *self}", "&self {<<: [*self, *self, *self]}"} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), "expands to over") {
 			t.Errorf("%.40q: got %v", text, err)
 		}
+	}
+}
+
+func TestMergesAreBoundedInDepth(t *testing.T) {
+	nested := func(depth int) []byte {
+		return []byte(strings.Repeat("{<<: ", depth) + "{}" + strings.Repeat("}", depth))
+	}
+	if _, err := Parse(nested(16)); err != nil {
+		t.Error(err)
+	}
+	if _, err := Parse(nested(17)); err == nil || !strings.Contains(err.Error(), "merges over 16 deep") {
+		t.Errorf("got %v", err)
 	}
 }
 

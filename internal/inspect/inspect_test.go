@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/json"
+	"encoding/pem"
 	"io"
 	"log"
 	"net"
@@ -103,6 +104,7 @@ func TestWhyAChainFails(t *testing.T) {
 	limited := sign("limited", nil, func(c *x509.Certificate) { c.IsCA, c.MaxPathLenZero = true, true })
 	constrained := sign("constrained", nil, func(c *x509.Certificate) { c.IsCA, c.PermittedDNSDomains = true, []string{"example"} })
 	lapsed := sign("lapsed", nil, func(c *x509.Certificate) { c.IsCA, c.NotAfter = true, now.Add(-day) })
+	early := sign("early", nil, func(c *x509.Certificate) { c.IsCA, c.NotBefore = true, now.Add(time.Hour) })
 	under := func(parent *party, change func(*x509.Certificate)) chain {
 		middle := sign("middle", parent, change)
 		return chain{sign("leaf", middle, func(c *x509.Certificate) { c.DNSNames = []string{"a.test"} }).cert, middle.cert}
@@ -131,11 +133,15 @@ func TestWhyAChainFails(t *testing.T) {
 		{"path limit", under(limited, isCA), chain{limited.cert}, 0, false, "limits its path length to 0, and the chain needs 1"},
 		{"constraints", under(constrained, isCA), chain{constrained.cert}, 0, false, "outside the CA's name constraints"},
 		{"root expired", under(lapsed, isCA), chain{lapsed.cert}, 0, false, `the root of "CN=lapsed" is expired since`},
+		{"root early", under(early, isCA), chain{early.cert}, 0, false, `the root of "CN=early" is not valid before`},
+		{"no keyCertSign", under(root, func(c *x509.Certificate) { c.IsCA, c.KeyUsage = true, x509.KeyUsageCRLSign }), chain{root.cert}, 0, false, "is not a CA that may"},
 		{"signed by a leaf", under(root, nil), chain{root.cert}, 0, false, "is not a CA that may"},
 		{"no identity", under(root, isCA), chain{root.cert}, 0, true, "no rotorca identity"},
 		{"endless", slices.Repeat(first, 100), one.Roots(), 0, false, "The chain has 100 certificates"},
 		{"same bundle", two.Roots(), two.Roots(), 0, true, "the same roots as the bundle"},
 		{"older bundle", one.Roots(), two.Roots(), 0, true, "It lacks generation 2"},
+		{"wider bundle", two.Roots(), two.Roots()[1:], 0, true, "It still trusts generation 1"},
+		{"bundle of a namesake", chain{sign("root", nil, isCA).cert}, chain{root.cert}, 0, false, "shares no root"},
 		{"unrelated bundle", one.Roots(), newCA().Roots(), 0, false, "shares no root"},
 		{"expired bundle", one.Roots(), one.Roots(), 100 * day, false, "No root is in date"},
 	} {
@@ -152,6 +158,17 @@ func TestChecks(t *testing.T) {
 	expect(t, Explain(target, Checks{ServerName: "x.y.a.pod"}, now), false, "only for *.a.pod")
 	expect(t, Explain(target, Checks{Identity: identity(mtls.RolePeer)}, now), false, "server/runner, not spiffe://cluster.local/ns/a/peer/runner")
 	expect(t, Explain(target, Checks{Usage: x509.ExtKeyUsageClientAuth}, now), false, "It cannot be a client")
+	expect(t, Explain(must(Files("d", files(newCA(), mtls.RoleOperator))), Checks{Usage: x509.ExtKeyUsageServerAuth}, now), false, "It cannot be a server")
+
+	bare := must(File("f", sign("a.test", nil, nil).cert.Raw))
+	expect(t, Explain(bare, Checks{ServerName: "a.test"}, now), false, "the subject does not count")
+	expect(t, Explain(bare, Checks{Identity: identity(mtls.RolePeer)}, now), false, "It is not spiffe://")
+	expect(t, Explain(bare, Checks{Usage: x509.ExtKeyUsageClientAuth}, now), true, "Its usage allows clientAuth")
+
+	bundle := must(File("f", newCA().Roots()[0].Raw))
+	for _, checks := range []Checks{{ServerName: "a"}, {Identity: identity(mtls.RolePeer)}, {Usage: x509.ExtKeyUsageClientAuth}} {
+		expect(t, Explain(bundle, checks, now), false, "There are only roots here")
+	}
 }
 
 func TestDamagedFiles(t *testing.T) {
@@ -161,6 +178,7 @@ func TestDamagedFiles(t *testing.T) {
 		"There is no tls.key":     func(f map[string][]byte) { delete(f, KeyFile) },
 		"but no tls.crt":          func(f map[string][]byte) { delete(f, CertFile) },
 		"tls.key cannot be read":  func(f map[string][]byte) { f[KeyFile] = f[KeyFile][:100] },
+		"has no passphrase":       func(f map[string][]byte) { f[KeyFile] = pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY"}) },
 		"tls.crt cannot be read":  func(f map[string][]byte) { f[CertFile] = f[KeyFile] },
 		"ca.crt cannot be read: ": func(f map[string][]byte) { f[RootsFile] = nil },
 	} {
@@ -181,6 +199,13 @@ func TestOtherFormsOfFile(t *testing.T) {
 	expect(t, Explain(must(File("f", must(Certificates(f[CertFile]))[0].Raw)), Checks{}, now), true, "The chain was not verified")
 	if _, err := File("f", f[KeyFile]); err == nil || !strings.Contains(err.Error(), "labelled PRIVATE KEY") {
 		t.Errorf("a key alone gave %v", err)
+	}
+	der := must(Certificates(f[CertFile]))[0].Raw
+	if _, err := File("f", slices.Repeat(der, pemfile.MaxSize/len(der)+1)); err == nil || !strings.Contains(err.Error(), "larger than the limit") {
+		t.Errorf("too much DER gave %v", err)
+	}
+	if _, err := Files("d", map[string][]byte{"state.json": nil, "ca.key": f[KeyFile]}); err == nil || !strings.Contains(err.Error(), "rotorca status") {
+		t.Errorf("a CA Secret gave %v", err)
 	}
 }
 
@@ -234,6 +259,21 @@ func TestEndpoint(t *testing.T) {
 	expect(t, explain(nil), true, "asks for a client certificate")
 	expect(t, explain(credential(mtls.RoleOperator).TLSCertificate()), true, "accepted the client certificate")
 	expect(t, explain(credential(mtls.RoleServer).TLSCertificate()), false, "refused the client certificate")
+}
+
+func TestEndpointsThatAskForNoCertificate(t *testing.T) {
+	certs, key := issue(newCA(), mtls.RolePeer)
+	explain := func(serverKey crypto.Signer) *Report {
+		server := httptest.NewUnstartedServer(nil)
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certs[0].Raw}, PrivateKey: serverKey}}}
+		server.StartTLS()
+		defer server.Close()
+		client := &tls.Certificate{Certificate: [][]byte{certs[0].Raw}, PrivateKey: key}
+		return Explain(must(Dial(t.Context(), server.Listener.Addr().String(), "", client)), Checks{}, now)
+	}
+	expect(t, explain(key), true, "TLS lets anyone call it")
+	expect(t, explain(must(ca.P256.Generate())), false, "The handshake failed after the server sent its chain")
 }
 
 func TestEndpointsWithoutACertificate(t *testing.T) {

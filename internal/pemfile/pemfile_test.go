@@ -106,6 +106,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		chainPEM[:len(chainPEM)-10]:            "block 2 (CERTIFICATE) is truncated",
 		chainPEM[:99] + "!" + chainPEM[100:]:   "not base64",
 		block("CERTIFICATE", []byte("no")):     "not a valid certificate",
+		block(strings.Repeat("A", 41), nil):    "corrupt BEGIN line",
 		block("TRUSTED CERTIFICATE", nil):      "openssl x509",
 		strings.Repeat("x", pemfile.MaxSize+1): "larger than the limit",
 	} {
