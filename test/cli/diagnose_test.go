@@ -36,6 +36,10 @@ func TestStatusWithFewRights(t *testing.T) {
 	in.exits(in.start(role.Config(t), "status", "--in", a), 0, a+" .* current")
 	in.exits(in.start(role.Config(t), "status", "--in", a+","+b), 1, "no right to read Secret .* in "+b)
 
+	// Nor does it call a rotation done.
+	role.Grant(t, in.namespace, cluster.Rule("get,update", "secrets", in.name+"-ca"))
+	in.exits(in.start(role.Config(t), "rotate", "--wait"), 1, "generation 2 signs, but not every Secret could be checked")
+
 	in.exits(in.start(in.Account(t, in.namespace).Config(t), "status"), 1, "Forbidden: get ConfigMap")
 }
 
@@ -74,6 +78,17 @@ func TestStatusNamesEachFault(t *testing.T) {
 	if got := fmt.Sprint(report); got != "{false [{missing} {current} {foreign}] [{orphaned}]}" {
 		t.Errorf("got %s", got)
 	}
+}
+
+func TestTextFromAnEventStaysText(t *testing.T) {
+	in := install(t)
+	in.start(in.Config(), "serve").AwaitOutput(t, `"msg":"Ready"`)
+	in.Create(t, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: in.namespace, Name: "loud"},
+		InvolvedObject: corev1.ObjectReference{Kind: "ConfigMap", Namespace: in.namespace, Name: in.name + "-trust", FieldPath: "\x1b[31m"},
+		Type:           corev1.EventTypeWarning, Message: "\x1b[2J\nforged", LastTimestamp: metav1.Now(),
+	})
+	in.exits(in.start(in.Config(), "status"), 0, `\\x1b\[31m: \\x1b\[2J\\nforged$`)
 }
 
 func TestStatusLearnsOfADamagedCA(t *testing.T) {
