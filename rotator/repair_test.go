@@ -147,3 +147,45 @@ func TestSlowReadMakesNoSecondCA(t *testing.T) {
 		t.Errorf("reading the CA Secret: %v, want it to be still missing", err)
 	}
 }
+
+func TestSomebodyElsesConfigMapIsNotTakenForTheMirror(t *testing.T) {
+	w := newWorld(t)
+	r := w.follower(t, rotator.Config{})
+	mirror, err := w.Get(t.Context(), r.Installation().TrustConfigMap())
+	must(t, err)
+	mirror.Annotations, mirror.Data = nil, map[string][]byte{"theirs": []byte("theirs")}
+	theirs, err := w.Put(t.Context(), mirror)
+	must(t, err)
+
+	run(t, r.Lead)
+	eventually(t, "a complaint", func() bool {
+		count, _ := r.metric(t, "rotorca_errors_total", string(api.ErrForeignSecret))
+		return count > 0
+	})
+	if now, err := w.Get(t.Context(), theirs.Ref()); err != nil || now.ResourceVersion != theirs.ResourceVersion {
+		t.Errorf("it has been written, or reading it failed: %v", err)
+	}
+	r.ensure(t, "team")
+}
+
+func TestTenantCannotMakeARenewalOverdueWithOldDates(t *testing.T) {
+	w := newWorld(t)
+	elsewhere, err := secrets.NewDir(t.TempDir())
+	must(t, err)
+	past := &world{Store: elsewhere}
+	past.jump(-30 * day)
+	forged, err := past.follower(t, rotator.Config{}).Secret(t.Context(), api.Request{Namespace: "team"})
+	must(t, err)
+
+	r := w.leader(t, rotator.Config{})
+	obj, err := w.Get(t.Context(), r.Installation().Secret("team", r.ensure(t, "team").Profile))
+	must(t, err)
+	w.refuse("put", tenants)
+	obj.Data = forged.Data
+	_, err = w.Store.Put(t.Context(), obj)
+	must(t, err)
+	r.awaitMetric(t, 1, "rotorca_secrets", "damaged")
+	if overdue, _ := r.metric(t, "rotorca_renewals_overdue"); overdue != 0 {
+		t.Errorf("%v renewals are overdue", overdue)
+	}
+}

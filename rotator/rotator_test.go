@@ -278,3 +278,39 @@ func TestOrphanIsLeftAloneAndCanBeReleased(t *testing.T) {
 	r.awaitMetric(t, 0, "rotorca_secrets", "orphaned")
 	r.awaitMetric(t, 2, "rotorca_issuances_total")
 }
+
+func TestOperatorThatIsNoLongerAllowedKeepsItsLeafUntilADistrust(t *testing.T) {
+	w := newWorld(t)
+	r := w.follower(t, rotator.Config{})
+	operator := r.ensure(t, "team").Operator
+	first, err := operator.Credential(t.Context())
+	must(t, err)
+
+	leader := w.leader(t, rotator.Config{Profiles: []rotator.Profile{{Namespaces: []string{"other"}}}})
+	leader.rotate(t, ca.Rotate, w.now())
+	r.validate(t)
+	kept, err := operator.Credential(t.Context())
+	must(t, err)
+	if !kept.Leaf().Equal(first.Leaf()) || len(kept.Roots()) != 2 {
+		t.Errorf("same leaf: %t, with %d roots; want the same, with 2", kept.Leaf().Equal(first.Leaf()), len(kept.Roots()))
+	}
+
+	leader.rotate(t, ca.RotateAndDistrustNow, w.now())
+	r.validate(t)
+	if credential, err := operator.Credential(t.Context()); !errors.Is(err, api.ErrNamespaceNotAllowed) {
+		t.Errorf("after a distrust: %v and %v, want ErrNamespaceNotAllowed", credential, err)
+	}
+}
+
+func TestTwoLeadersThatDisagreeWriteTheirSettingsSlowly(t *testing.T) {
+	w, began := newWorld(t), time.Now()
+	a, b := w.leader(t, rotator.Config{}), w.leader(t, rotator.Config{CALifetime: 60 * day})
+	for range 10 {
+		a.validate(t)
+		b.validate(t)
+	}
+	// Each may write three times at once, and then once in ten seconds.
+	if state, _ := b.State(); float64(state.Revision-1) > 2*(3+time.Since(began).Seconds()/10) {
+		t.Errorf("revision %d after %s", state.Revision, time.Since(began))
+	}
+}

@@ -105,7 +105,11 @@ func TestLeaderWhoseClockAloneJumpsChangesNothing(t *testing.T) {
 	wantReason(t, err, api.ErrClockSkew, "ahead")
 	cluster.Consistently(t, quiet, untouched)
 
-	in.clock.Jump(-100 * day)
+	in.clock.Jump(time.Hour - 100*day) // by which the Secret is in order, but that cannot be relied on
+	_, err = r.Ensure(t.Context(), api.Request{Namespace: ns})
+	wantReason(t, err, api.ErrClockSkew, "ahead")
+
+	in.clock.Jump(-time.Hour)
 	in.ensure(r, ns)
 	cluster.Must(t, untouched())
 }

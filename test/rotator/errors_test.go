@@ -179,3 +179,13 @@ func TestStoppedRotatorSaysSo(t *testing.T) {
 	wantReason(t, err, api.ErrUnavailable)
 	wantReason(t, r.Check(nil), api.ErrUnavailable)
 }
+
+// A reconciler may drop a tenant on ErrNamespaceNotFound.
+func TestMissingHomeIsNotBlamedOnTheTenant(t *testing.T) {
+	in := install(t)
+	in.kube, in.config.Namespace = in.Config(), "absent"
+	r := in.replica()
+	r.Manager.Run(t)
+	_, err := r.Ensure(t.Context(), api.Request{Namespace: in.tenant()})
+	wantReason(t, err, api.ErrCAUnusable, "own namespace", "absent")
+}

@@ -110,13 +110,15 @@ func TestReleasedSecretIsRepairedByNoReplica(t *testing.T) {
 func TestReleaseWorksWhateverStateTheSecretIsIn(t *testing.T) {
 	in := install(t)
 	r := in.follower()
-	immutable, terminating := in.tenant(), in.tenant()
+	immutable, terminating, oversized := in.tenant(), in.tenant(), in.tenant()
+	in.ensure(r, oversized)
+	in.edit(oversized, in.secretName(), func(s *corev1.Secret) { s.Data["junk"] = make([]byte, 512<<10) })
 	in.ensure(r, immutable)
 	in.ensure(r, terminating)
 	in.edit(immutable, in.secretName(), func(s *corev1.Secret) { s.Immutable = new(true) })
 	in.Terminate(t, terminating)
 
-	for _, ns := range []string{immutable, terminating, in.tenant(), "absent"} {
+	for _, ns := range []string{immutable, terminating, oversized, in.tenant(), "absent"} {
 		cluster.Must(t, r.Release(t.Context(), api.Request{Namespace: ns}))
 		cluster.Must(t, in.empty(ns)())
 	}
@@ -138,4 +140,20 @@ func TestLeaderFinishesAnInterruptedRelease(t *testing.T) {
 	in.start()
 	cluster.Eventually(t, in.empty(ns))
 	cluster.Consistently(t, quiet, in.empty(ns))
+}
+
+func TestLeaderDoesNotFinishAReleaseThatWasOvertaken(t *testing.T) {
+	in := install(t)
+	r, ns := in.start(), in.tenant()
+	in.ensure(r, ns)
+	r.Tap.Reset()
+	read := cluster.Request{Verb: "get", Namespace: ns}
+	resume := r.Tap.Hold(read)
+	const mark = "rotorca.io/released"
+	in.edit(ns, in.secretName(), func(s *corev1.Secret) { s.Annotations[mark] = "true" })
+	awaitRequest(t, r.Tap, read)
+
+	wantedAgain := in.edit(ns, in.secretName(), func(s *corev1.Secret) { delete(s.Annotations, mark) })
+	resume()
+	cluster.Consistently(t, quiet, in.untouched(wantedAgain))
 }
