@@ -125,7 +125,16 @@ type admitted struct {
 
 func (a *admitted) Context() context.Context { return a.ctx }
 
+// RecvMsg gives up when the door closes, since a handler that waits for its
+// client is not watching the context. The receive itself ends with the handler.
 func (a *admitted) RecvMsg(m any) error {
-	a.request = m
-	return a.ServerStream.RecvMsg(m)
+	received := make(chan error, 1)
+	go func() { received <- a.ServerStream.RecvMsg(m) }()
+	select {
+	case err := <-received:
+		a.request = m
+		return err
+	case <-a.ctx.Done():
+		return a.ctx.Err()
+	}
 }

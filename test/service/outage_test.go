@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -136,6 +137,12 @@ func TestShutdownDrains(t *testing.T) {
 	s := newSite(t).start(t)
 	conn, ctx := s.dial(t), bearing(t, s.operator(t).Token(t, "rotorca"))
 	stream, _ := watchSecrets(ctx, t, conn)
+	// Reflection waits for its client's next question, and not on its context.
+	questions, err := reflectionv1.NewServerReflectionClient(conn).ServerReflectionInfo(ctx)
+	cluster.Must(t, err)
+	cluster.Must(t, questions.Send(&reflectionv1.ServerReflectionRequest{MessageRequest: &reflectionv1.ServerReflectionRequest_ListServices{}}))
+	_, err = questions.Recv()
+	cluster.Must(t, err)
 	create := cluster.Request{Verb: "create", Resource: "secrets", Namespace: s.Namespace(t, "slow")}
 	release := sync.OnceFunc(s.tap.Hold(create))
 	defer release()
@@ -148,6 +155,7 @@ func TestShutdownDrains(t *testing.T) {
 
 	go func() { s.stop(); close(stopped) }()
 	wantStatus(t, "the stream", lastError(stream), codes.Unavailable, "shutting down")
+	wantStatus(t, "reflection", lastError(questions), codes.Unavailable, "shutting down")
 	release()
 	cluster.Must(t, cluster.Receive(t, answered))
 	cluster.Receive(t, stopped)
