@@ -14,7 +14,7 @@ import (
 )
 
 // namespaces knows where a profile may be issued. It is the [secrets.Watcher]
-// for Namespaces, which are watched only if a profile needs them.
+// for Namespaces, which are watched only while a profile needs them.
 type namespaces struct {
 	store   secrets.Store
 	changed func(name string)
@@ -92,6 +92,13 @@ func (n *namespaces) names() []string {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
 	return slices.Collect(maps.Keys(n.known))
+}
+
+// forget drops what an ended watch has seen, which would only grow stale.
+func (n *namespaces) forget() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.known = nil
 }
 
 func (n *namespaces) Listed(objects []*secrets.Object, _ time.Time) {

@@ -43,13 +43,16 @@ type profileWatch struct {
 // followSettings keeps the watches that the stored profiles need, and closes
 // r.ready once the first of them have been tried.
 func (r *Rotator) followSettings(ctx context.Context) {
-	var watchingNamespaces bool
+	var unwatchNamespaces func() // nil unless they are watched
 	for {
 		v := r.view.Load()
 		if v.state != nil {
-			if !watchingNamespaces && slices.ContainsFunc(v.state.Profiles, needsNamespaces) {
-				watchingNamespaces = true
-				r.tasks.run(func(ctx context.Context) { r.follow(ctx, secrets.Ref{Kind: secrets.KindNamespace}, r.namespaces, nil) })
+			switch needed := slices.ContainsFunc(v.state.Profiles, needsNamespaces); {
+			case needed && unwatchNamespaces == nil:
+				unwatchNamespaces = r.watchNamespaces(ctx)
+			case !needed && unwatchNamespaces != nil: // the right may have gone with the need
+				unwatchNamespaces()
+				unwatchNamespaces = nil
 			}
 			for _, w := range r.watchProfiles(ctx, v.state.Profiles) {
 				_ = r.tasks.await(ctx, w.tried) // if it has stopped, the wait below says so
@@ -63,6 +66,21 @@ func (r *Rotator) followSettings(ctx context.Context) {
 		if r.tasks.await(ctx, v.changed) != nil {
 			return
 		}
+	}
+}
+
+// watchNamespaces follows Namespaces until the function returned is called.
+func (r *Rotator) watchNamespaces(ctx context.Context) (stop func()) {
+	watchCtx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	r.tasks.run(func(context.Context) {
+		defer close(ended)
+		defer r.namespaces.forget()
+		r.follow(watchCtx, secrets.Ref{Kind: secrets.KindNamespace}, r.namespaces, nil)
+	})
+	return func() {
+		cancel()
+		_ = r.tasks.await(ctx, ended) // so that it cannot forget a later watch's list
 	}
 }
 

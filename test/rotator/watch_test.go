@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/rotorca/rotorca/api"
 	"github.com/rotorca/rotorca/rotator"
 	"github.com/rotorca/rotorca/test/internal/cluster"
 )
@@ -63,4 +65,47 @@ func TestWithRolesOnlyAWatchIsBrokenWhereAListedNamespaceLacksItsRole(t *testing
 
 	in.grantTenants(lacking)
 	awaitBrokenWatches(t, r, 0)
+}
+
+// An upgrade that takes the last selector away takes the right to Namespaces too,
+// while the new replicas still work from the stored profiles.
+func TestNamespacesAreWatchedOnlyWhileAProfileNeedsThem(t *testing.T) {
+	selector, label := selecting()
+	selective := []rotator.Profile{{NamespaceSelector: selector}}
+	in := install(t, selective...)
+	ns := in.tenant(label + "=on")
+	storeProfiles := func(profiles []rotator.Profile) {
+		in.config.Profiles = profiles
+		leader := in.start()
+		cluster.Eventually(t, func() error {
+			if stored := in.state().Profiles[0]; (stored.NamespaceSelector == nil) != (profiles == nil) {
+				return fmt.Errorf("the stored profile is still %+v", stored)
+			}
+			return nil
+		})
+		leader.Stop()
+	}
+	storeProfiles(selective)
+	r := in.follower()
+	in.ensure(r, ns)
+
+	namespaces := cluster.Request{Verb: "list", Resource: "namespaces"}
+	rightless := in.replica(cluster.Elect(in.home(), in.Name))
+	rightless.Tap.Refuse(namespaces, apierrors.NewForbidden(corev1.Resource("namespaces"), "", errors.New("the right has gone")))
+	rightless.Run(t)
+	awaitBrokenWatches(t, rightless, 1)
+	storeProfiles(nil)
+	awaitBrokenWatches(t, rightless, 0)
+
+	// When a selector comes back, the labels from before count for nothing.
+	_, err := r.ValidateCA(t.Context())
+	cluster.Must(t, err)
+	in.label(ns, label, "off")
+	r.Tap.Hold(namespaces)
+	storeProfiles(selective)
+	awaitBrokenWatches(t, rightless, 1)
+	_, err = r.ValidateCA(t.Context())
+	cluster.Must(t, err)
+	_, err = r.Ensure(t.Context(), api.Request{Namespace: ns})
+	wantReason(t, err, api.ErrNamespaceNotAllowed)
 }
