@@ -81,6 +81,7 @@ func unfinished(report *status.Report, progress status.Progress, timeout time.Du
 	} else if len(progress.Left) > 0 {
 		lines = append(lines, "The leader keeps trying.")
 	}
+	lines = append(lines, report.Problems...)
 	for _, w := range report.Warnings {
 		lines = append(lines, fmt.Sprintf("%s: %s", w.Subject, w.Message))
 	}

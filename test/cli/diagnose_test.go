@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rotorca/rotorca/test/internal/cluster"
@@ -197,6 +198,17 @@ func TestRotateNamesStragglers(t *testing.T) {
 	in.exits(in.start(roles, "rotate", "--wait"), 0, "Done: generation 4 signs, with 2 Secrets reissued")
 	serve.Stop(t)
 	in.exits(serve, 0)
+}
+
+func TestRotateSaysWhyTheLeaderCannot(t *testing.T) {
+	in := install(t)
+	var tap cluster.Tap
+	in.start(tap.Proxy(t, in.Config()), "serve").AwaitOutput(t, `"msg":"Ready"`)
+	tap.Refuse(cluster.Request{Verb: "update", Resource: "secrets"}, apierrors.NewBadRequest("a change freeze is on"))
+
+	in.exits(in.start(in.Config(), "rotate"), 0)
+	cluster.Eventually(t, func() error { return in.outcome(in.start(in.Config(), "status"), 1, "a change freeze is on") })
+	in.exits(in.start(in.Config(), "rotate", "--wait", "--timeout", "1s"), 1, "gave up after 1s", "a replica reported .*a change freeze is on")
 }
 
 func TestInspect(t *testing.T) {
