@@ -16,6 +16,10 @@ import (
 	"github.com/rotorca/rotorca/secrets"
 )
 
+// longestCreate is the API server's default time limit for a request. It dates
+// a new object's managedFields before admission, and the object after.
+const longestCreate = time.Minute
+
 // checkCASecret adds a problem if a replica that started now would refuse the CA
 // Secret. The view's state must have been read first, as the ConfigMap is written last.
 func (r Reader) checkCASecret(ctx context.Context, v *view) error {
@@ -62,7 +66,11 @@ func (c *Cluster) examine(ctx context.Context, ref secrets.Ref) (suspect bool, c
 	case err != nil:
 		return false, time.Time{}, requestError("get "+ref.String(), err)
 	}
-	return !slices.ContainsFunc(meta.ManagedFields, wroteCA), meta.CreationTimestamp.Time, nil
+	createdAt = meta.CreationTimestamp.Time
+	return !slices.ContainsFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		// An entry that is older than its object came back with a backup.
+		return wroteCA(entry) && entry.Time != nil && createdAt.Sub(entry.Time.Time) <= longestCreate
+	}), createdAt, nil
 }
 
 // wroteCA reports whether an entry is rotorca's and has both parts of the CA.

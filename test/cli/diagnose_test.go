@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -141,6 +142,27 @@ func TestStatusFindsADamagedCAWithNoReplica(t *testing.T) {
 	}
 	cluster.Must(t, in.Client.Delete(t.Context(), secret))
 	in.exits(in.start(in.Config(), "status"), 1, "-ca is missing")
+}
+
+// Velero creates an object and then puts its managedFields back.
+func TestStatusFindsAnOldBackupThatLooksLikeRotorcasOwnWrite(t *testing.T) {
+	in := install(t)
+	serve := in.start(in.Config(), "serve")
+	serve.AwaitOutput(t, `"msg":"Ready"`)
+	backup := in.Secret(t, in.namespace, in.name+"-ca")
+	in.exits(in.start(in.Config(), "rotate", "--wait"), 0)
+	serve.Stop(t)
+
+	managers := slices.Clone(backup.ManagedFields)
+	for i := range managers {
+		managers[i].Time = new(metav1.NewTime(time.Now().Add(-time.Hour)))
+	}
+	cluster.Must(t, in.Client.Delete(t.Context(), backup))
+	backup.ResourceVersion, backup.UID, backup.ManagedFields = "", "", nil
+	cluster.Must(t, in.Client.Create(t.Context(), backup))
+	backup.ManagedFields = managers
+	cluster.Must(t, in.Client.Update(t.Context(), backup))
+	in.exits(in.start(in.Config(), "status"), 1, "-ca has been rolled back")
 }
 
 // A replica that is stopped for a recovery never withdraws its complaint.
