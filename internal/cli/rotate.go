@@ -132,7 +132,7 @@ func (a *app) rotate(cmd *cobra.Command, f rotateFlags) error {
 }
 
 // publishRequest brings the trust ConfigMap up to state, unless the leader is
-// ahead. Status reads nothing else, and must show a request that no leader has seen.
+// ahead. Status takes the schedule from it, and must show a request that no leader has seen.
 func publishRequest(ctx context.Context, store secrets.Store, state *secrets.State) error {
 	mirrored, old, err := state.Installation.Read(ctx, store, state.Installation.TrustConfigMap())
 	if err != nil || !state.Supersedes(mirrored) {

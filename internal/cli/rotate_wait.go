@@ -76,9 +76,12 @@ func unfinished(report *status.Report, progress status.Progress, timeout time.Du
 	for _, s := range progress.Left {
 		lines = append(lines, fmt.Sprintf("%s/%s: %s", s.Namespace, s.Name, s.Why()))
 	}
-	if !progress.Started {
+	switch {
+	case !progress.Started && len(report.Problems) > 0:
+		lines = append(lines, "The request is stored, and a leader acts on it when it can.")
+	case !progress.Started:
 		lines = append(lines, "The request is stored, and the next leader acts on it. Is 'rotorca serve' running?")
-	} else if len(progress.Left) > 0 {
+	case len(progress.Left) > 0:
 		lines = append(lines, "The leader keeps trying.")
 	}
 	lines = append(lines, report.Problems...)

@@ -230,7 +230,7 @@ func TestRotateSaysWhyTheLeaderCannot(t *testing.T) {
 
 	in.exits(in.start(in.Config(), "rotate"), 0)
 	cluster.Eventually(t, func() error { return in.outcome(in.start(in.Config(), "status"), 1, "a change freeze is on") })
-	in.exits(in.start(in.Config(), "rotate", "--wait", "--timeout", "1s"), 1, "gave up after 1s", "a replica reported .*a change freeze is on")
+	in.exits(in.start(in.Config(), "rotate", "--wait", "--timeout", "1s"), 1, "gave up after 1s", `a leader acts on it when it can\.\s+a replica reported .*a change freeze is on`)
 }
 
 func TestInspect(t *testing.T) {
