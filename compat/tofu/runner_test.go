@@ -2,8 +2,6 @@ package tofu
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rotorca/rotorca/internal/pemfile"
 	"github.com/rotorca/rotorca/internal/testpki"
 )
 
@@ -35,14 +34,14 @@ func TestPollingOutlastsAHangAndQuickensTowardsExpiry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ca := testpki.NewCA()
 		chain, key := ca.Issue(testpki.Leaf{DNSName: "localhost", Lifetime: 5 * time.Minute})
-		der, err := x509.MarshalPKCS8PrivateKey(key)
+		keyPEM, err := pemfile.EncodeKey(key)
 		if err != nil {
 			t.Fatal(err)
 		}
 		reader := &stuckSecret{data: map[string][]byte{
-			"tls.crt": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: chain[0].Raw}),
-			"tls.key": pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}),
-			"ca.crt":  pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Roots[0].Raw}),
+			"tls.crt": pemfile.EncodeCertificates(chain[0]),
+			"tls.key": keyPEM,
+			"ca.crt":  pemfile.EncodeCertificates(ca.Roots[0]),
 		}}
 		source := &polledSecret{reader: reader}
 		if err := source.load(t.Context()); err != nil {

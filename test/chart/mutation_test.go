@@ -12,6 +12,7 @@ import (
 	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -25,12 +26,7 @@ func TestTheManualsExemptionGetsPastALabellingWebhook(t *testing.T) {
 	t.Parallel()
 	r := installOn(t, cluster.Start(t), everything(t)) // the webhook would upset others
 	rotorca := clientFor(t, as(r.Cluster, r.name, r.name))
-	var target client.Object
-	for _, obj := range parse(t, readFile(t, "testdata", "targets.yaml")) {
-		if obj.GetKind() == "CustomResourceDefinition" {
-			target = obj
-		}
-	}
+	target := find[unstructured.Unstructured](t, parse(t, readFile(t, "testdata", "targets.yaml")), "CustomResourceDefinition", "widgets.example.org")
 	r.Create(t, target)
 	inject := func() error {
 		patch := fmt.Appendf(nil, `[{"op": "add", "path": "/spec/conversion/webhook/clientConfig/caBundle", "value": %q}]`, base64.StdEncoding.EncodeToString(r.Config().CAData))
