@@ -134,12 +134,7 @@ func TestAdoptionLosesARaceWithFirstStart(t *testing.T) {
 	create := cluster.Request{Verb: "create"}
 	release := s.tap.Hold(create)
 	process := cluster.Rotorca(t, append([]string{"adopt"}, s.args...)...)
-	cluster.Eventually(t, func() error {
-		if s.tap.Count(create) == 0 {
-			return secrets.ErrNotFound
-		}
-		return nil
-	})
+	s.tap.Await(t, create)
 	cluster.Shared(t).Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.source.Namespace, Name: "rotorca-ca"}})
 	release()
 	if status := process.Wait(t); status != 1 || s.writes() != 1 {

@@ -130,12 +130,7 @@ func expireWatches(w *world) {
 	cut()
 	w.within(promptly, w.settled)
 	for _, r := range w.running {
-		cluster.Eventually(w.t, func() error {
-			if r.tap.Count(cluster.Request{Verb: "list", Name: w.secret("").Name}) == 0 {
-				return fmt.Errorf("%s has not had to list again", r)
-			}
-			return nil
-		})
+		r.tap.Await(w.t, cluster.Request{Verb: "list", Name: w.secret("").Name})
 	}
 }
 

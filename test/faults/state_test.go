@@ -33,12 +33,7 @@ func deleteCADuringSlowRead(w *world) {
 	release := slow.tap.Hold(read)
 	w.auditReplica(slow) // which forgets the requests so far
 	w.background(func(ctx context.Context) { _, _ = slow.issuer.ValidateCA(ctx) })
-	cluster.Eventually(t, func() error {
-		if slow.tap.Count(read) == 0 {
-			return errors.New("it does not read the CA")
-		}
-		return nil
-	})
+	slow.tap.Await(t, read)
 	w.rotate(ca.RotateAndDistrustNow)
 
 	defer each(w.others(slow), func(r *replica) func() { return r.tap.Hold(read) })()

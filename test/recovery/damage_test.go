@@ -32,12 +32,7 @@ func TestFirstStartMakesOneCA(t *testing.T) {
 		replica.Manager.Run(t)
 	}
 	for _, replica := range replicas {
-		cluster.Eventually(t, func() error {
-			if replica.Tap.Count(create) == 0 {
-				return errors.New("the replica has not tried to make a CA")
-			}
-			return nil
-		})
+		replica.Tap.Await(t, create)
 	}
 	for _, release := range releases {
 		release()

@@ -119,16 +119,6 @@ func awaitMetric(t *testing.T, r *cluster.Replica, want float64, name string, la
 	})
 }
 
-func awaitRequest(t *testing.T, tap *cluster.Tap, pattern cluster.Request) {
-	t.Helper()
-	cluster.Eventually(t, func() error {
-		if tap.Count(pattern) == 0 {
-			return fmt.Errorf("there has been no request like %q", pattern)
-		}
-		return nil
-	})
-}
-
 // trigger sends a trigger, and returns the channel of its outcome.
 func trigger(t *testing.T, issuer api.Issuer, namespace string) <-chan api.Outcome[api.Result] {
 	t.Helper()

@@ -145,7 +145,7 @@ func TestHungNamespaceHoldsUpNobodyElse(t *testing.T) {
 	ctx, giveUp := context.WithCancel(t.Context())
 	impatient := api.NewNamespaceTrigger(ctx, api.Request{Namespace: hung})
 	r.NamespaceTriggers() <- impatient
-	awaitRequest(t, r.Tap, cluster.Request{Namespace: hung})
+	r.Tap.Await(t, cluster.Request{Namespace: hung})
 	patient := trigger(t, r, hung)
 
 	in.ensure(r, other)

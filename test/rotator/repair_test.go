@@ -96,7 +96,7 @@ func TestReleasedSecretIsRepairedByNoReplica(t *testing.T) {
 	// The lagging leader tries to reissue Secrets that it believes are there.
 	in.rotate()
 	in.awaitCurrent(kept)
-	awaitRequest(t, lagging.Tap, cluster.Request{Namespace: byLeader, Verb: "update"})
+	lagging.Tap.Await(t, cluster.Request{Namespace: byLeader, Verb: "update"})
 	cluster.Consistently(t, quiet, gone)
 	lagging.Tap.LagWatches(tenants, 0)
 	in.start()
@@ -132,7 +132,7 @@ func TestLeaderFinishesAnInterruptedRelease(t *testing.T) {
 	r.Tap.Hold(deletion)
 	failed := make(chan error)
 	go func() { failed <- r.Release(t.Context(), api.Request{Namespace: ns}) }()
-	awaitRequest(t, r.Tap, deletion)
+	r.Tap.Await(t, deletion)
 	r.Stop()
 	wantReason(t, cluster.Receive(t, failed), api.ErrUnavailable)
 	in.secret(ns)
@@ -151,7 +151,7 @@ func TestLeaderDoesNotFinishAReleaseThatWasOvertaken(t *testing.T) {
 	resume := r.Tap.Hold(read)
 	const mark = "rotorca.io/released"
 	in.edit(ns, in.secretName(), func(s *corev1.Secret) { s.Annotations[mark] = "true" })
-	awaitRequest(t, r.Tap, read)
+	r.Tap.Await(t, read)
 
 	wantedAgain := in.edit(ns, in.secretName(), func(s *corev1.Secret) { delete(s.Annotations, mark) })
 	resume()

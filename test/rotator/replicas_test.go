@@ -29,7 +29,7 @@ func TestThreeReplicasOnAnEmptyClusterMakeOneCA(t *testing.T) {
 		r.Manager.Run(t)
 	}
 	for _, r := range replicas { // each has made a CA, and is about to store it
-		awaitRequest(t, r.Tap, create)
+		r.Tap.Await(t, create)
 		wantReason(t, r.Check(nil), api.ErrUnavailable)
 	}
 	for _, release := range releases {
@@ -124,7 +124,7 @@ func TestOnlyTheLeaseIsWrittenAtRest(t *testing.T) {
 		return nil
 	})
 	renewal := cluster.Request{Verb: "update", Resource: "leases", Namespace: in.home(), Name: in.Name}
-	awaitRequest(t, leader.Tap, renewal)
+	leader.Tap.Await(t, renewal)
 	if writes := slices.DeleteFunc(leader.Tap.Requests(cluster.Request{Verb: cluster.Write}), renewal.Matches); len(writes) > 0 {
 		t.Errorf("the leader also wrote %v", writes)
 	}

@@ -309,7 +309,7 @@ func TestTheConcurrencyLimitIsPerCaller(t *testing.T) {
 		_, err := service.Ensure(greedy, &rotorcav1.EnsureRequest{Namespace: slow})
 		held <- err
 	}()
-	cluster.Eventually(t, func() error { return expect(s.tap.Count(create) > 0, "the call has not begun") })
+	s.tap.Await(t, create)
 	_, err := service.Ensure(greedy, &rotorcav1.EnsureRequest{Namespace: other})
 	wantStatus(t, "a second call", err, codes.ResourceExhausted, "1 calls in flight")
 	_, err = service.Ensure(bearing(t, s.operator(t).Token(t, "rotorca")), &rotorcav1.EnsureRequest{Namespace: other})

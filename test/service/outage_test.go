@@ -151,7 +151,7 @@ func TestShutdownDrains(t *testing.T) {
 		_, err := rotorcav1.NewIssuerServiceClient(conn).Ensure(ctx, &rotorcav1.EnsureRequest{Namespace: create.Namespace})
 		answered <- err
 	}()
-	cluster.Eventually(t, func() error { return expect(s.tap.Count(create) > 0, "the call has not begun") })
+	s.tap.Await(t, create)
 
 	go func() { s.stop(); close(stopped) }()
 	wantStatus(t, "the stream", lastError(stream), codes.Unavailable, "shutting down")

@@ -248,7 +248,7 @@ func TestSlowPatchNeverPutsBackADistrustedBundle(t *testing.T) {
 	r := s.newReplica(t, s.injecting(t, s.Name))
 	release := r.Tap.Hold(patchOfBundle)
 	r.Run(t)
-	cluster.Eventually(t, func() error { return expect(r.Tap.Count(patchOfBundle) > 0, "it has not tried") })
+	r.Tap.Await(t, patchOfBundle)
 
 	s.overwrite(t, s.Name, s.rotate(t, ca.RotateAndDistrustNow).Bundle()) // as a quicker replica would
 	release()

@@ -51,7 +51,7 @@ func TestEveryWatchOutlastsARestartOfTheAPIServer(t *testing.T) {
 	r.Tap.Reset()
 	s.StartAPIServer(t)
 	for _, list := range watches {
-		cluster.Eventually(t, func() error { return expect(r.Tap.Count(list) > 0, "there has been no %s", list) })
+		r.Tap.Await(t, list)
 	}
 	s.overwrite(t, s.Name, []byte("\n"))
 	cluster.Must(t, s.Client.Delete(t.Context(), s.copyIn(copied)))

@@ -198,9 +198,7 @@ func TestDistrustRestartsOnceAndSpreadOut(t *testing.T) {
 
 	// The old pods are still there when the next leader looks.
 	leader.Stop()
-	cluster.Eventually(t, func() error {
-		return expect(follower.Tap.Count(cluster.Request{Verb: "get", Resource: "daemonsets", Namespace: ns}) > 0, "the new leader has not looked")
-	})
+	follower.Tap.Await(t, cluster.Request{Verb: "get", Resource: "daemonsets", Namespace: ns})
 	cluster.Consistently(t, quiet, func() error {
 		writes := follower.Tap.Requests(cluster.Request{Verb: "patch", Namespace: ns})
 		return expect(len(writes) == 0, "the new leader made %v", writes)
@@ -226,7 +224,7 @@ func TestOptingOutStopsARestartInFlight(t *testing.T) {
 	r.Tap.Reset()
 	release := r.Tap.Hold(patches)
 	s.rotate(t, ca.RotateAndDistrustNow)
-	cluster.Eventually(t, func() error { return expect(r.Tap.Count(patches) > 0, "no restart has begun") })
+	r.Tap.Await(t, patches)
 	s.merge(t, web.obj, `{"metadata":{"annotations":{"rotorca.io/restart":"false"}}}`)
 	release()
 	cluster.Consistently(t, quiet, func() error {
@@ -264,7 +262,7 @@ func TestOneTenantsRestartsDoNotHoldUpAnothers(t *testing.T) {
 	defer r.Tap.Hold(inBig)()
 	release := r.Tap.Hold(cluster.Request{Verb: "update", Resource: "secrets", Namespace: small})
 	s.rotate(t, ca.RotateAndDistrustNow)
-	cluster.Eventually(t, func() error { return expect(r.Tap.Count(inBig) > 0, "no restart has begun") })
+	r.Tap.Await(t, inBig)
 	release()
 
 	if apps[0].awaitRecord(t, `"epoch":1`).IsZero() {

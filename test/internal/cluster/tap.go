@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -112,6 +113,17 @@ func (tap *Tap) Requests(pattern Request) []Request {
 
 // Count returns how many requests since the last Reset match pattern.
 func (tap *Tap) Count(pattern Request) int { return len(tap.Requests(pattern)) }
+
+// Await waits until there has been a request that matches.
+func (tap *Tap) Await(t testing.TB, pattern Request) {
+	t.Helper()
+	Eventually(t, func() error {
+		if tap.Count(pattern) == 0 {
+			return fmt.Errorf("there has been no request like %q", pattern)
+		}
+		return nil
+	})
+}
 
 // Reset forgets the recorded requests. Faults stay in force.
 func (tap *Tap) Reset() {
